@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/captioner caption data/samples --overlay out
+
+test: .venv/installed-extras
+	$(BIN)/pytest
+
+lint: .venv/installed-extras
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml requirements.txt | $(BIN)/pip
+	$(BIN)/pip install -e .
+	touch $@
+
+.venv/installed-extras: pyproject.toml requirements.txt | $(BIN)/pip
+	$(BIN)/pip install -e ".[dev,meteor]"
+	touch $@ .venv/installed

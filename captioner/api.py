@@ -1,0 +1,173 @@
+"""`Captioner` and its results: the public interface."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captioner.checkpoint import Checkpoint
+from captioner.config import MAX_WORDS, SearchConfig
+from captioner.data.images import Source, describe, load_photo, load_pixels
+from captioner.data.text import END, START, UNKNOWN, fold, join_words, split_words
+from captioner.errors import CaptionerError, UsageError
+from captioner.model.devices import choose_device
+from captioner.model.encoder import Encoder
+from captioner.model.search import Hypothesis, beam_search, follow
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BATCH = 16  # photos
+DRAWN_PIXELS = 640
+
+
+@dataclass(frozen=True, eq=False)
+class Caption:
+    """A caption, and where the model looked for each word."""
+
+    image: Source = field(repr=False)
+    words: list[str]
+    probabilities: list[float] = field(repr=False)
+    attention: np.ndarray = field(repr=False)
+    """(words, rows, columns), over the whole upright photo."""
+    log_prob: float
+    """Of the words and the end of the caption."""
+    unknown: list[bool] = field(repr=False)
+    """Marks the words of a given caption that the model does not know."""
+    alternatives: list["Caption"] = field(default_factory=list, repr=False)
+    """The next best captions, best first."""
+
+    @property
+    def text(self) -> str:
+        return join_words(self.words)
+
+    def overlay(self) -> "Figure":
+        """The photo, then one panel per word. A path is read again, so it must still be there."""
+        from captioner.visual.overlay import overlay  # matplotlib is slow to import
+
+        photo = load_photo(self.image, DRAWN_PIXELS)
+        return overlay(photo, self.text, self.words, self.attention, self.unknown)
+
+
+class Captioner:
+    """A trained model. Get one from `Captioner.load`."""
+
+    def __init__(self, checkpoint: Checkpoint, encoder: Encoder, device: torch.device) -> None:
+        self._config = checkpoint.config
+        self._vocabulary = checkpoint.vocabulary
+        self._decoder = checkpoint.decoder.to(device)
+        self._encoder = encoder.to(device)
+
+    @classmethod
+    def load(
+        cls,
+        checkpoint: str | os.PathLike[str] = "soft",
+        *,
+        device: str = "auto",
+        encoder_weights: str | os.PathLike[str] | None = None,
+    ) -> "Captioner":
+        """Open a bundled model by name, a checkpoint file, or a run's folder."""
+        chosen = choose_device(device)
+        saved = Checkpoint.load(checkpoint if isinstance(checkpoint, str) else Path(checkpoint))
+        return cls(saved, saved.load_encoder(encoder_weights), chosen)
+
+    def caption(
+        self,
+        image: Source,
+        *,
+        beam_size: int | None = None,
+        length_penalty: float | None = None,
+        location: str | None = None,
+        top: int = 1,
+    ) -> Caption:
+        """Describe a path, bytes or a PIL image. Options left out are the checkpoint's."""
+        search = self._search(beam_size, length_penalty, location, top)
+        return self._describe([image], [self._pixels(image)], search, top)[0]
+
+    def caption_many(
+        self,
+        images: Iterable[Source],
+        *,
+        beam_size: int | None = None,
+        length_penalty: float | None = None,
+        location: str | None = None,
+        top: int = 1,
+    ) -> Iterator[Caption | CaptionerError]:
+        """One result per image, in order, as they are ready. A bad file gives its error instead."""
+        if isinstance(images, str | bytes | os.PathLike):
+            raise UsageError(f"{describe(images)}: caption_many takes a list of images, not one")
+        search = self._search(beam_size, length_penalty, location, top)
+        return self._stream(iter(images), search, top)
+
+    def explain(self, image: Source, text: str, *, location: str | None = None) -> Caption:
+        """Show where the model looks for each word of the caption that you give."""
+        words = split_words(text)
+        if not 1 <= len(words) <= MAX_WORDS:
+            raise UsageError(f"a caption must have 1 to {MAX_WORDS} words, not {len(words)}")
+        ids = self._vocabulary.encode(map(fold, words))
+        features = self._encode([self._pixels(image)])
+        location = self._config.searching(location=location).location
+        followed = follow(self._decoder, features, [START, *ids, END], location)
+        return replace(self._result(image, followed), words=words)
+
+    def _search(
+        self, beam_size: int | None, length_penalty: float | None, location: str | None, top: int
+    ) -> SearchConfig:
+        if beam_size is None:
+            beam_size = max(top, self._config.search.beam_size)
+        if not 1 <= top <= max(1, beam_size):
+            raise UsageError(f"top must be from 1 to the beam size, {beam_size}, not {top}")
+        return self._config.searching(
+            beam_size=beam_size, length_penalty=length_penalty, location=location
+        )
+
+    def _stream(
+        self, images: Iterator[Source], search: SearchConfig, top: int
+    ) -> Iterator[Caption | CaptionerError]:
+        while batch := list(islice(images, BATCH)):
+            errors, readable, pixels = {}, [], []
+            for i, image in enumerate(batch):
+                try:
+                    pixels.append(self._pixels(image))
+                    readable.append(image)
+                except CaptionerError as error:
+                    errors[i] = error
+            results = iter(self._describe(readable, pixels, search, top) if readable else [])
+            for i in range(len(batch)):
+                yield errors[i] if i in errors else next(results)
+
+    def _pixels(self, image: Source) -> np.ndarray:
+        return load_pixels(image, self._config.encoder.size)
+
+    def _encode(self, pixels: list[np.ndarray]) -> Tensor:
+        return self._encoder(torch.from_numpy(np.stack(pixels))).float()
+
+    def _describe(
+        self, images: list[Source], pixels: list[np.ndarray], search: SearchConfig, top: int
+    ) -> list[Caption]:
+        found = beam_search(
+            self._decoder, self._encode(pixels), search, start=START, end=END, banned=[UNKNOWN]
+        )
+        results = []
+        for image, hypotheses in zip(images, found, strict=True):
+            best, *others = (self._result(image, hypothesis) for hypothesis in hypotheses[:top])
+            results.append(replace(best, alternatives=others))
+        return results
+
+    def _result(self, image: Source, hypothesis: Hypothesis) -> Caption:
+        side = math.isqrt(hypothesis.weights.shape[1])
+        return Caption(
+            image=image,
+            words=self._vocabulary.decode(hypothesis.words),
+            probabilities=hypothesis.word_log_probs.exp().tolist(),
+            attention=hypothesis.weights.view(-1, side, side).numpy(),
+            log_prob=hypothesis.log_prob,
+            unknown=[word == UNKNOWN for word in hypothesis.words],
+        )

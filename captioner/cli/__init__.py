@@ -1,0 +1,45 @@
+"""The `captioner` command. Commands import torch only once they run, so `--help` is instant."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from captioner import __version__
+from captioner.cli import caption, evaluate, train
+from captioner.cli.console import Parser, start_logging
+from captioner.errors import CaptionerError, UsageError
+
+COMMANDS = {"caption": caption, "train": train, "evaluate": evaluate}
+
+log = logging.getLogger("captioner")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 when all went well, 1 when some input failed, 2 for a wrong call."""
+    start_logging()
+    try:
+        args = _parser().parse_args(argv)
+        status: int = COMMANDS[args.command].run(args)
+        sys.stdout.flush()
+        return status
+    except CaptionerError as error:
+        log.error("%s", error)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as after `| head`; Python would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = Parser(prog="captioner", description="Caption photos, and see where the model looked.")
+    parser.add_argument("--version", action="version", version=f"captioner {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        )
+    return parser

@@ -1,0 +1,183 @@
+"""Every setting, with its range. The defaults are the `default` recipe."""
+
+import dataclasses
+import difflib
+import json
+import math
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from captioner.errors import UsageError
+from captioner.files import read_text
+
+RECIPES = Path(__file__).parent / "recipes"
+RECIPE_VERSION = 1
+
+ENCODERS = ("resnet50", "resnet18", "resnet101", "vgg19")
+ATTENTIONS = ("soft", "hard", "none")
+LOCATIONS = ("likeliest", "sample", "expectation")
+MAX_WORDS = 256
+MAX_WIDTH = 8192
+
+
+def number(default: float, low: float, high: float = math.inf) -> Any:
+    return dataclasses.field(default=default, metadata={"range": (low, high)})
+
+
+def choice(*options: str) -> Any:
+    """The first option is the default."""
+    return dataclasses.field(default=options[0], metadata={"options": options})
+
+
+@dataclass(frozen=True)
+class EncoderConfig:
+    name: str = choice(*ENCODERS)
+    stage: int = number(0, 0, 5)  # 0: the last
+    size: int = number(224, 32, 1024)
+    weights: str = ""  # a local file, in place of the download
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    min_count: int = number(5, 1)
+    max_vocabulary: int = number(10_000, 1, 200_000)
+    max_words: int = number(50, 1, MAX_WORDS)
+    max_val: int = number(5000, 1)  # photos decoded after each epoch
+    limit: int = number(0, 0)  # photos of each split; 0: all
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    attention: str = choice(*ATTENTIONS)
+    annotation_size: int = number(256, 0, MAX_WIDTH)  # 0: the encoder's output as it is
+    embedding_size: int = number(256, 1, MAX_WIDTH)
+    state_size: int = number(256, 1, MAX_WIDTH)
+    attention_size: int = number(128, 1, MAX_WIDTH)
+    tie_embeddings: bool = True
+    query_word: bool = True
+    feed_mean: bool = True
+    dropout: float = number(0.3, 0.0, 0.95)
+    channel_dropout: float = number(0.3, 0.0, 0.95)
+
+
+@dataclass(frozen=True)
+class LossConfig:
+    label_smoothing: float = number(0.1, 0.0, 0.9)
+    consensus: float = number(0.5, 0.0, 4.0)
+    penalty: float = number(0.1, 0.0)  # λ
+    estimator: str = choice("straight-through", "reinforce")
+    samples: int = number(1, 1, 64)  # N
+    expectation: float = number(0.5, 0.0, 1.0)
+    reinforce: float = number(0.5, 0.0)  # λ_r
+    entropy: float = number(0.0, 0.0)  # λ_e
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    epochs: int = number(10, 1)
+    batch_size: int = number(160, 1)  # captions
+    lr: float = number(0.003, 0.0)
+    schedule: str = choice("one-cycle", "constant")
+    weight_decay: float = number(0.05, 0.0)
+    clip: float = number(5.0, 0.0)  # 0: no clipping
+    patience: int = number(5, 0)  # 0: never stop early
+    precision: str = choice("auto", "float32", "bfloat16")
+    seed: int = number(0, 0, 2**32 - 1)
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    beam_size: int = number(3, 1, 100)
+    length_penalty: float = number(0.6, 0.0, 10.0)
+    max_words: int = number(30, 1, MAX_WORDS)
+    location: str = choice(*LOCATIONS)
+
+
+@dataclass(frozen=True)
+class Config:
+    encoder: EncoderConfig = EncoderConfig()
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    loss: LossConfig = LossConfig()
+    train: TrainConfig = TrainConfig()
+    search: SearchConfig = SearchConfig()
+
+    def settings(self) -> dict[str, Any]:
+        """Every value, under keys such as `model.state_size`."""
+        return _flatten(dataclasses.asdict(self))
+
+    def updated(self, settings: Mapping[str, Any]) -> "Config":
+        """A copy with checked changes. A value may be text, as `--set` gives it."""
+        config, known = self, self.settings()
+        for key, value in settings.items():
+            if key not in known:
+                near = [k for k in known if k.endswith(f".{key}")]
+                near = near or difflib.get_close_matches(key, known, n=1)
+                hint = f"; did you mean {' or '.join(near)}?" if near else ""
+                raise UsageError(f"there is no setting {key!r}{hint}")
+            group, name = key.split(".")
+            section = getattr(config, group)
+            checked = _check(key, value, section.__dataclass_fields__[name])
+            section = dataclasses.replace(section, **{name: checked})
+            config = dataclasses.replace(config, **{group: section})
+        return config
+
+    def searching(self, **changes: Any) -> SearchConfig:
+        """The search settings, with those changes that are not None."""
+        return self.updated({f"search.{k}": v for k, v in changes.items() if v is not None}).search
+
+    def to_toml(self) -> str:
+        """A recipe that gives this very config."""
+        lines = [f"version = {RECIPE_VERSION}"]
+        for group, section in dataclasses.asdict(self).items():
+            lines += ["", f"[{group}]"]
+            lines += [f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in section.items()]
+        return "\n".join(lines) + "\n"
+
+
+def load_recipe(name_or_path: str | Path) -> Config:
+    named = {path.stem: path for path in sorted(RECIPES.glob("*.toml"))}
+    path = named.get(str(name_or_path), Path(name_or_path))
+    if not path.is_file():
+        raise UsageError(f"{path}: neither a TOML file nor a recipe ({', '.join(named)})")
+    try:
+        tables = tomllib.loads(read_text(path))
+        if tables.pop("version", RECIPE_VERSION) != RECIPE_VERSION:
+            raise UsageError("written for a newer captioner; upgrade to use it")
+        return Config().updated(_flatten(tables))
+    except (tomllib.TOMLDecodeError, UsageError) as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _flatten(tables: Mapping[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for group, table in tables.items():
+        if isinstance(table, dict):
+            flat |= {f"{group}.{name}": value for name, value in table.items()}
+        else:
+            flat[group] = table
+    return flat
+
+
+def _check(key: str, given: Any, field: dataclasses.Field[Any]) -> Any:
+    kind, value = type(field.default), given
+    try:
+        if isinstance(value, str) and kind is bool:
+            value = {"true": True, "false": False}[value.lower()]
+        elif isinstance(value, str) or (kind is float and type(value) is int):
+            value = kind(value)
+    except (KeyError, ValueError, OverflowError):
+        pass  # still of the wrong type, so refused next
+    if type(value) is not kind or (kind is float and not math.isfinite(value)):
+        wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+        raise UsageError(f"{key} must be {wanted[kind]}, not {given!r}")
+    if (options := field.metadata.get("options")) and value not in options:
+        raise UsageError(f"{key} must be one of {', '.join(options)}, not {given!r}")
+    if (bounds := field.metadata.get("range")) and not bounds[0] <= value <= bounds[1]:
+        low, high = bounds
+        allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise UsageError(f"{key} must be {allowed}, not {value}")
+    return value

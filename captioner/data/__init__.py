@@ -1,0 +1,1 @@
+"""Photos, text, datasets, the feature cache and batches."""

@@ -1,0 +1,1 @@
+"""Caption metrics, and scoring a model on a dataset."""

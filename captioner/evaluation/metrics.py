@@ -1,0 +1,114 @@
+"""BLEU, ROUGE-L and CIDEr-D as the COCO caption toolkit computes them, times 100."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from nltk.util import ngrams
+
+from captioner.evaluation.treebank import treebank_words
+
+ORDERS = (1, 2, 3, 4)
+ROUGE_BETA = 1.2
+CIDER_SIGMA = 6.0
+
+Gram = tuple[str, ...]
+
+
+class Sentence(NamedTuple):
+    words: list[str]
+    grams: list[Counter[Gram]]  # one count for each order
+
+    @classmethod
+    def of(cls, words: list[str]) -> "Sentence":
+        return cls(words, [Counter(ngrams(words, n)) for n in ORDERS])
+
+
+class Scorer:
+    """Scores one caption a photo against that photo's references, both as raw text."""
+
+    def __init__(self, references: Sequence[Sequence[str]]) -> None:
+        self.references = [[Sentence.of(treebank_words(t)) for t in own] for own in references]
+        self.cider = Cider(self.references)
+
+    def __call__(self, captions: Sequence[str]) -> dict[str, float]:
+        sentences = (Sentence.of(treebank_words(text)) for text in captions)
+        pairs = list(zip(sentences, self.references, strict=True))
+        scores = {f"bleu{n}": score for n, score in zip(ORDERS, bleu(pairs), strict=True)}
+        scores["rouge_l"] = fmean(rouge_l(*pair) for pair in pairs)
+        scores["cider"] = fmean(self.cider(*pair) for pair in pairs)
+        return {name: 100 * score for name, score in scores.items()}
+
+
+class Cider:
+    """CIDEr-D (Vedantam et al. 2015): a clipped tf-idf cosine, damped by the gap in length."""
+
+    def __init__(self, references: Iterable[Sequence[Sentence]]) -> None:
+        self.photos = 0
+        self.photos_with: Counter[Gram] = Counter()
+        for own in references:
+            self.photos += 1
+            self.photos_with.update(
+                {g for sentence in own for grams in sentence.grams for g in grams}
+            )
+
+    def _tf_idf(self, grams: Counter[Gram]) -> dict[Gram, float]:
+        photos, photos_with = self.photos, self.photos_with
+        return {g: count * math.log(photos / photos_with.get(g, 1)) for g, count in grams.items()}
+
+    def __call__(self, caption: Sentence, references: Sequence[Sentence]) -> float:
+        ours = [self._tf_idf(grams) for grams in caption.grams]
+        total = 0.0
+        for reference in references:
+            gap = len(caption.words) - len(reference.words)
+            damping = math.exp(-(gap**2) / (2 * CIDER_SIGMA**2))
+            for own, grams in zip(ours, reference.grams, strict=True):
+                if own.keys().isdisjoint(grams):
+                    continue
+                other = self._tf_idf(grams)
+                overlap = sum(min(w, other[g]) * other[g] for g, w in own.items() if g in other)
+                norms = math.hypot(*own.values()) * math.hypot(*other.values())
+                total += damping * overlap / norms if norms else 0.0
+        return 10 * total / (len(ORDERS) * len(references))
+
+
+def bleu(pairs: Sequence[tuple[Sentence, Sequence[Sentence]]]) -> list[float]:
+    """Corpus BLEU-1 to 4 (Papineni et al. 2002), with the brevity penalty.
+
+    NLTK's own counts an n-gram for a caption too short to hold one, unlike the toolkit.
+    """
+    matched, offered = [0] * len(ORDERS), [0] * len(ORDERS)
+    reference_length = 0
+    for caption, references in pairs:
+        lengths = sorted(len(reference.words) for reference in references)
+        reference_length += min(lengths, key=lambda length: abs(length - len(caption.words)))
+        for n, grams in enumerate(caption.grams):
+            offered[n] += grams.total()
+            for gram, count in grams.items():
+                matched[n] += min(count, max(r.grams[n].get(gram, 0) for r in references))
+    brevity = math.exp(min(0.0, 1 - reference_length / max(1, offered[0])))
+    precisions = [hits / max(1, tries) for hits, tries in zip(matched, offered, strict=True)]
+    return [brevity * math.prod(precisions[:n]) ** (1 / n) for n in ORDERS]
+
+
+def rouge_l(caption: Sentence, references: Sequence[Sentence]) -> float:
+    """ROUGE-L (Lin 2004): an F-measure of the best precision and the best recall."""
+    common = [(_common_length(caption.words, r.words), len(r.words)) for r in references]
+    if not any(shared for shared, _ in common):
+        return 0.0
+    precision = max(shared for shared, _ in common) / len(caption.words)
+    recall = max(shared / length for shared, length in common if length)
+    return (1 + ROUGE_BETA**2) * precision * recall / (recall + ROUGE_BETA**2 * precision)
+
+
+def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """The length of the longest common subsequence."""
+    above = [0] * (len(second) + 1)
+    for word in first:
+        row = [0]
+        for j, other in enumerate(second):
+            row.append(above[j] + 1 if word == other else max(above[j + 1], row[j]))
+        above = row
+    return above[-1]

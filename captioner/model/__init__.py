@@ -1,0 +1,1 @@
+"""Encoders, attention, the decoder and search: tensors in, tensors out."""

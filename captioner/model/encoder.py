@@ -1,0 +1,93 @@
+"""A frozen convolutional network, cut off before its pooling, turns a photo into annotations."""
+
+from collections import OrderedDict
+from itertools import pairwise
+from typing import Any
+
+import torch
+import torchvision
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from captioner.config import EncoderConfig
+from captioner.errors import CaptionerError, UsageError
+from captioner.model.weights import pretrained_weights, weights_hash
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+CPU_BATCH = 4  # larger batches spill out of the processor's cache
+
+
+class Encoder(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.config = config
+        with torch.device("meta"):  # shapes alone: no time goes to weights that we then replace
+            stages = _stages(config.name)
+        self.stage = config.stage or len(stages)
+        if self.stage > len(stages):
+            raise UsageError(f"encoder.stage is {self.stage}, but {config.name} has {len(stages)}")
+        self.trunk = nn.Sequential(OrderedDict(stages[self.stage - 1]))
+        self.weights_hash = self._load_pretrained()
+        _fold_batch_norms(self.eval().trunk)
+        self.trunk.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.register_buffer("mean", 255 * torch.tensor(MEAN))
+        self.register_buffer("std", 255 * torch.tensor(STD))
+
+        convolutions = [m for m in self.trunk.modules() if isinstance(m, nn.Conv2d)]
+        self.width = convolutions[-1].out_channels
+
+    def _load_pretrained(self) -> str:
+        given = pretrained_weights(self.config)
+        wanted = {k: v for k, v in self.trunk.state_dict().items() if v.is_floating_point()}
+        for name, blank in wanted.items():
+            if getattr(given.get(name), "shape", None) != blank.shape:
+                raise CaptionerError(
+                    f"{self.config.weights}: not torchvision's {self.config.name}: "
+                    f"{name} is missing or has another shape"
+                )
+        weights = {name: given[name].float() for name in wanted}
+        self.trunk.load_state_dict(weights, strict=False, assign=True)
+        return weights_hash(weights)
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides the features. Checkpoints and the feature cache record it."""
+        preprocessing = {"size": self.config.size, "resize": "bicubic", "mean": MEAN, "std": STD}
+        return {
+            "name": self.config.name,
+            "stage": self.stage,
+            "width": self.width,
+            "weights_sha256": self.weights_hash,
+            "preprocessing": preprocessing,
+        }
+
+    @torch.no_grad()
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Bytes (P, size, size, 3) to features (P, L, C), the square grid read row by row.
+
+        Half precision is what the cache holds, so a fresh photo and a cached one are alike.
+        """
+        images = ((pixels.to(self.mean.device) - self.mean) / self.std).permute(0, 3, 1, 2)
+        parts = images.split(CPU_BATCH) if images.is_cpu else [images]
+        return torch.cat([self.trunk(part).flatten(2).transpose(1, 2).half() for part in parts])
+
+
+def _stages(name: str) -> list[list[tuple[str, nn.Module]]]:
+    """The layers from the input to the end of each stage, under torchvision's own key names."""
+    network = torchvision.models.get_model(name)
+    if isinstance(network, torchvision.models.VGG):  # a stage ends just before each pooling
+        pools = [i for i, layer in enumerate(network.features) if isinstance(layer, nn.MaxPool2d)]
+        return [[("features", network.features[:i])] for i in pools]
+    layers = list(network.named_children())
+    return [layers[: i + 1] for i, (key, _) in enumerate(layers) if key.startswith("layer")]
+
+
+def _fold_batch_norms(network: nn.Module) -> None:
+    """A frozen batch norm is an affine map, so the convolution before it can do its work."""
+    for parent in list(network.modules()):
+        for (first, conv), (second, norm) in pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, first, fuse_conv_bn_eval(conv, norm))
+                setattr(parent, second, nn.Identity())

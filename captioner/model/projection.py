@@ -1,0 +1,34 @@
+"""From the encoder's features to the annotations that the decoder attends to."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from captioner.config import ModelConfig
+from captioner.model.dropout import Dropout
+
+SCALE = 0.25  # AdamW moves a wide layer's output fast; smaller inputs slow it to suit the rest
+MEAN_SCALE = 0.6
+
+
+class Projection(nn.Module):
+    """Normalises and narrows the features. With `annotation_size` 0 they pass as they are."""
+
+    def __init__(self, feature_size: int, config: ModelConfig) -> None:
+        super().__init__()
+        self.dropout = Dropout(config.channel_dropout)
+        size = config.annotation_size
+        self.linear = nn.Linear(feature_size, size) if size else None
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """(P, L, C) to the annotations (P, L, D) and their mean (P, D)."""
+        # A channel goes from the whole photo at once, or neighbouring cells would restore it.
+        kept = self.dropout(torch.ones_like(features[:, :1]))
+        mean = features.mean(1, keepdim=True)
+        if not self.linear:
+            return features * kept, (mean * kept).squeeze(1)
+
+        def project(values: Tensor) -> Tensor:
+            return self.linear(F.layer_norm(values, values.shape[2:]) * (SCALE * kept))
+
+        return project(features), MEAN_SCALE * project(mean).squeeze(1)

@@ -1,0 +1,122 @@
+"""Batched beam search. P photos, K beams a photo, L locations, V words."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from captioner.config import SearchConfig
+from captioner.model.decoder import Decoder
+from captioner.model.packing import pack
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    words: list[int]  # without the end token
+    word_log_probs: Tensor  # (words,)
+    weights: Tensor  # (words, L) the map that produced each word
+    log_prob: float  # with the end token, if it was reached
+
+
+@torch.no_grad()
+def follow(decoder: Decoder, features: Tensor, tokens: list[int], location: str) -> Hypothesis:
+    """What search would report of one photo's given caption, from its start token to its end."""
+    caption = pack([[tokens]], features.device)
+    log_probs, seen = decoder(features, caption, decoder.locate(location))
+    chosen = log_probs.gather(1, caption.targets[:, None])[:, 0].cpu()
+    return Hypothesis(tokens[1:-1], chosen[:-1], seen.weights[:-1].cpu(), chosen.sum().item())
+
+
+@torch.no_grad()
+def beam_search(
+    decoder: Decoder,
+    features: Tensor,
+    config: SearchConfig,
+    *,
+    start: int,
+    end: int,
+    banned: Sequence[int] = (),
+) -> list[list[Hypothesis]]:
+    """Up to K captions for each photo, best first by log p / T^length_penalty.
+
+    Each step keeps the K likeliest continuations. One that ends is set aside and its beam stays
+    closed, so width 1 is greedy, and a photo is done once K have ended. No caption is empty, and
+    beams still open after `max_words` are cut there and rank after those that ended.
+    """
+    photos, width, device = len(features), config.beam_size, features.device
+    memory, state = decoder.start(features, torch.arange(photos * width, device=device), width)
+    locate = decoder.locate(config.location)
+    rank = torch.arange(width, device=device)
+    first_slot = width * torch.arange(photos, device=device)[:, None]
+    forbidden = torch.tensor([start, *banned], device=device)
+
+    totals = torch.full((photos, width), -math.inf, device=device)  # −∞ marks a closed beam
+    totals[:, 0] = 0
+    words = torch.full((photos, width), start, device=device)
+    state_rows = torch.arange(photos * width, device=device)  # where each beam's state is
+    unfinished = torch.full((photos, 1), width, device=device)
+    history: list[tuple[Tensor, ...]] = []
+
+    for t in range(config.max_words):
+        slots = totals.flatten().isfinite().nonzero()[:, 0]  # only open beams take a step
+        if len(slots) == 0:
+            break
+        word = decoder.embed(words.flatten()[slots])
+        state = state.rows(state_rows.flatten()[slots])
+        state, glimpse = decoder.step(word, state, memory.rows(slots), locate)
+        log_probs = decoder.predict(
+            word.embedded, state.hidden, glimpse.context
+        ).float()  # (rows, V)
+        log_probs.index_fill_(1, forbidden, -math.inf)
+        if t == 0:
+            log_probs[:, end] = -math.inf
+
+        # A photo's K best continuations are among each of its beams' own K best.
+        best, best_words = log_probs.topk(min(width, log_probs.shape[1]))  # (rows, k)
+        row_of_slot = torch.zeros_like(state_rows).flatten()
+        row_of_slot[slots] = torch.arange(len(slots), device=device)
+        candidates = totals.view(-1, 1) + best[row_of_slot]  # (P·K, k)
+        totals, picks = candidates.view(photos, -1).topk(width)  # (P, K)
+        totals.masked_fill_(rank >= unfinished, -math.inf)
+        parents, choices = picks // best.shape[1], picks % best.shape[1]
+        state_rows = row_of_slot[first_slot + parents]
+        words = best_words[state_rows, choices]
+        history.append(
+            (parents, words, best[state_rows, choices], glimpse.weights[state_rows], totals)
+        )
+
+        ended = (words == end) & totals.isfinite()
+        unfinished = unfinished - ended.sum(1, keepdim=True)
+        totals = totals.masked_fill(ended, -math.inf)
+
+    columns = (torch.stack(column).cpu() for column in zip(*history, strict=True))
+    return _trace_back(*columns, end=end, length_penalty=config.length_penalty)
+
+
+def _trace_back(
+    parents: Tensor,  # (T, P, K) like the rest; weights are (T, P, K, L)
+    words: Tensor,
+    log_probs: Tensor,
+    weights: Tensor,
+    totals: Tensor,
+    *,
+    end: int,
+    length_penalty: float,
+) -> list[list[Hypothesis]]:
+    """Follow each caption's parents from its last step, so that every word gets its own map."""
+    last = words == end
+    last[-1] = True
+    parent_of = parents.tolist()
+    found: list[list[tuple[bool, float, Hypothesis]]] = [[] for _ in range(words.shape[1])]
+    for t, photo, beam in (last & totals.isfinite()).nonzero().tolist():
+        total, ended = totals[t, photo, beam].item(), bool(words[t, photo, beam] == end)
+        beams = [beam]
+        for step in range(t, 0, -1):
+            beams.append(parent_of[step][photo][beams[-1]])
+        length = t + 1 - ended
+        path = (torch.arange(length), photo, torch.tensor(beams[::-1][:length]))
+        hypothesis = Hypothesis(words[path].tolist(), log_probs[path], weights[path], total)
+        found[photo].append((ended, total / (t + 1) ** length_penalty, hypothesis))
+    return [[h for *_, h in sorted(own, key=lambda f: f[:2], reverse=True)] for own in found]

@@ -1,0 +1,46 @@
+"""Getting the most from the processor that training runs on."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def tune_cpu() -> None:
+    """Process-wide settings, which change speed and no result."""
+    # oneDNN compiles a kernel for each matrix shape, and packed batches bring more shapes than
+    # its default cache of 1,024 holds.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
+    # glibc hands large blocks back to the system after every step, and faults them in again.
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, 2**30)
+
+
+def uses_bfloat16(precision: str, device: torch.device) -> bool:
+    """`auto` takes bfloat16 only where the hardware has it: emulated, it is the slower."""
+    if precision != "auto":
+        return precision == "bfloat16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def random_state(device: torch.device) -> dict[str, Tensor]:
+    state = {"random.cpu": torch.get_rng_state()}
+    if device.type != "cpu":
+        state[f"random.{device.type}"] = torch.get_device_module(device).get_rng_state(device)
+    return state
+
+
+def restore_random_state(tensors: Mapping[str, Tensor], device: torch.device) -> None:
+    """A run may resume on another kind of device, whose generator then keeps its seed."""
+    torch.set_rng_state(tensors["random.cpu"])
+    if device.type != "cpu" and (state := tensors.get(f"random.{device.type}")) is not None:
+        torch.get_device_module(device).set_rng_state(state, device)

@@ -1,0 +1,54 @@
+"""AdamW and its schedule, with a state made of plain tensors."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from captioner.config import TrainConfig
+
+WARM_UP = 0.1  # of the run
+
+
+def one_cycle(done: float) -> float:
+    """The share of the peak learning rate: a straight rise, then a straight fall to zero."""
+    return min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+
+
+class Optimizer:
+    def __init__(self, model: nn.Module, config: TrainConfig) -> None:
+        self.config = config
+        self.parameters = dict(model.named_parameters())
+        weights = [p for p in self.parameters.values() if p.dim() > 1]
+        biases = [p for p in self.parameters.values() if p.dim() <= 1]
+        groups = [
+            {"params": weights, "weight_decay": config.weight_decay},
+            {"params": biases, "weight_decay": 0.0},
+        ]
+        self.inner = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+
+    def clip(self) -> float:
+        """Clip the gradient, and return the norm that it had."""
+        limit = self.config.clip or torch.inf
+        return nn.utils.clip_grad_norm_(self.parameters.values(), limit).item()
+
+    def step(self, done: float) -> None:
+        share = one_cycle(done) if self.config.schedule == "one-cycle" else 1.0
+        for group in self.inner.param_groups:
+            group["lr"] = share * self.config.lr
+        self.inner.step()
+        self.inner.zero_grad()
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {
+            f"optimizer/{name}/{key}": value
+            for name, parameter in self.parameters.items()
+            for key, value in self.inner.state.get(parameter, {}).items()
+        }
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        for path, value in tensors.items():
+            if path.startswith("optimizer/"):
+                _, name, key = path.split("/")
+                self.inner.state[self.parameters[name]][key] = value.clone()
+        self.inner.load_state_dict(self.inner.state_dict())  # moves each tensor to its device

@@ -1,0 +1,100 @@
+"""A run's folder: the best model, the state to resume from, the recipe, and the log."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from captioner import files
+from captioner.checkpoint import BEST, read_tensors, write_tensors
+from captioner.config import Config
+from captioner.errors import CaptionerError, UsageError, cause
+from captioner.visual.curves import curves
+from captioner.visual.figures import save_figure
+
+VERSION = 1
+KIND = "run state"
+MAY_CHANGE = ("train.epochs", "train.patience", "encoder.weights")
+
+
+@dataclass
+class Progress:
+    history: list[dict[str, float]] = field(default_factory=list)  # a row per finished epoch
+    batch: int = 0  # batches done in the current epoch
+    sums: dict[str, float] = field(default_factory=dict)  # of those batches' figures
+
+    @property
+    def epoch(self) -> int:
+        return len(self.history)
+
+    @property
+    def best(self) -> dict[str, float]:
+        return max(self.history, key=lambda row: row["val_cider"])
+
+
+class Run:
+    def __init__(self, folder: Path, config: Config) -> None:
+        self.folder, self.config = folder, config
+        self.best = folder / BEST
+        self.state = folder / "state.safetensors"
+
+    @contextmanager
+    def claimed(self, resume: bool) -> Iterator[None]:
+        """Hold the folder against other processes, and refuse at once to spoil a run in it."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.folder / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise CaptionerError(f"{self.folder}: another process is training here") from None
+        except OSError as error:
+            raise CaptionerError(f"{self.folder}: cannot write here ({cause(error)})") from None
+        with lock:
+            if resume and self.state.exists():
+                self._check_settings()
+            elif self.state.exists() or self.best.exists():
+                advice = "add --resume, or " if self.state.exists() else ""
+                raise UsageError(
+                    f"{self.folder}: already holds a run; {advice}choose another --out"
+                )
+            yield
+
+    def _check_settings(self) -> None:
+        _, header = read_tensors(self.state, KIND, VERSION)
+        before = Config().updated(header["config"]).settings()
+        changes = [
+            f"{key} was {before[key]}, is now {value}"
+            for key, value in self.config.settings().items()
+            if value != before[key] and key not in MAY_CHANGE
+        ]
+        if changes:
+            raise UsageError(f"{self.folder}: cannot resume: {'; '.join(changes)}")
+
+    def save(
+        self, tensors: Mapping[str, Tensor], progress: Progress, fingerprint: Mapping[str, str]
+    ) -> None:
+        header = {
+            "format": KIND,
+            "version": VERSION,
+            "config": self.config.settings(),
+            "fingerprint": fingerprint,
+            "progress": asdict(progress),
+        }
+        write_tensors(self.state, tensors, header)
+
+    def load(self, fingerprint: Mapping[str, str]) -> tuple[dict[str, Tensor], Progress]:
+        tensors, header = read_tensors(self.state, KIND, VERSION)
+        if changed := [k for k, value in header["fingerprint"].items() if value != fingerprint[k]]:
+            raise UsageError(f"{self.folder}: cannot resume: the {' and '.join(changed)} changed")
+        return tensors, Progress(**header["progress"])
+
+    def report(self, progress: Progress) -> None:
+        """Write the files that are for people. All follow from the state, so a crash loses none."""
+        files.write(self.folder / "config.toml", self.config.to_toml())
+        if progress.history:
+            lines = "".join(json.dumps(row) + "\n" for row in progress.history)
+            files.write(self.folder / "metrics.jsonl", lines)
+            save_figure(curves(progress.history), self.folder / "curves.png")

@@ -1,0 +1,1 @@
+"""Pictures made from images, words and arrays."""

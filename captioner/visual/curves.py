@@ -1,0 +1,28 @@
+"""A run's curves, by epoch."""
+
+from collections.abc import Mapping, Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+PANELS = {
+    "Validation scores": {"val_cider": "CIDEr", "val_bleu4": "BLEU-4"},
+    "Training loss (nats a word)": {"nll": ""},
+    "Entropy of attention (nats a word)": {"entropy": ""},
+    "Doubly stochastic penalty": {"penalty": ""},
+}
+
+
+def curves(history: Sequence[Mapping[str, float]]) -> Figure:
+    figure = Figure((9, 6), dpi=120, layout="constrained")
+    epochs = [row["epoch"] for row in history]
+    best = max(history, key=lambda row: row["val_cider"])["epoch"]
+    for axes, (title, series) in zip(figure.subplots(2, 2).flat, PANELS.items(), strict=True):
+        for key, label in series.items():
+            axes.plot(epochs, [row[key] for row in history], marker="o", markersize=4, label=label)
+        axes.axvline(best, color="grey", linestyle=":", label="best epoch")
+        axes.set(title=title, xlabel="epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].legend(frameon=False)
+    return figure

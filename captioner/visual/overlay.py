@@ -1,0 +1,91 @@
+"""The paper's figure: the photo, then one panel per word, lit where the model looked."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from PIL import Image, ImageFilter
+
+from captioner.visual.figures import INK, font_families
+
+DPI = 150
+PANEL_AREA = 2.9  # square inches, like the lengths below in inches
+LONGEST_SIDE = 4.5
+NARROWEST_CELL = 1.2  # leaves room for the word under a very tall photo
+ROW_WIDTH = 11.0
+GAP, LABEL, TITLE_LINE, CHARACTER = 0.07, 0.32, 0.28, 0.125
+SHADE = 0.16  # the brightness of what gets no attention
+UNKNOWN_COLOUR, CELL_COLOUR = "#b3261e", "#ffd23f"
+
+
+def overlay(
+    photo: Image.Image,
+    title: str,
+    words: Sequence[str],
+    attention: np.ndarray,  # (words, rows, columns)
+    unknown: Sequence[bool],
+) -> Figure:
+    scale = min(math.sqrt(PANEL_AREA / math.prod(photo.size)), LONGEST_SIDE / max(photo.size))
+    width, height = photo.width * scale, photo.height * scale
+    # Twice the PNG's resolution, so that a PDF or SVG prints sharply.
+    size = (math.ceil(2 * DPI * width), math.ceil(2 * DPI * height))
+    pixels = np.asarray(photo.resize(size, Image.Resampling.LANCZOS))
+
+    panels, cell = len(words) + 1, max(width, NARROWEST_CELL) + GAP
+    rows = math.ceil(panels / int(ROW_WIDTH / cell))
+    columns = math.ceil(panels / rows)  # rows of even length
+    page_width = columns * cell + GAP
+    lines = textwrap.wrap(title, int(page_width / CHARACTER))
+    top = len(lines) * TITLE_LINE + 3 * GAP
+    page_height = top + rows * (height + LABEL) + GAP
+
+    figure = Figure((page_width, page_height), dpi=DPI, facecolor="white")
+    style: dict[str, Any] = {"family": font_families(), "parse_math": False, "color": INK}
+    figure.suptitle("\n".join(lines), y=1 - 2 * GAP / page_height, size=14, **style)
+
+    def panel(index: int, picture: np.ndarray) -> Axes:
+        row, column = divmod(index, columns)
+        left = column * cell + (cell + GAP - width) / 2
+        bottom = page_height - top - row * (height + LABEL) - height
+        box = (left / page_width, bottom / page_height, width / page_width, height / page_height)
+        axes = figure.add_axes(box, frameon=False, xticks=[], yticks=[])
+        axes.imshow(picture, extent=(0, 1, 1, 0), aspect="auto", interpolation="none")
+        return axes
+
+    panel(0, pixels)
+    for i, (word, weights, strange) in enumerate(zip(words, attention, unknown, strict=True), 1):
+        light = SHADE + (1 - SHADE) * spotlight(weights, size)
+        axes = panel(i, (pixels * light[..., None]).astype(np.uint8))
+        axes.set_xlabel(word + " (unknown)" * strange, size=12, labelpad=3, **style)
+        if strange:
+            axes.xaxis.label.set_color(UNKNOWN_COLOUR)
+        if _is_one_cell(weights):
+            axes.add_patch(_outline(weights))
+    return figure
+
+
+def spotlight(weights: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """A map at the photo's (width, height), 1 at its peak. A single chosen cell keeps its edges."""
+    grid = Image.fromarray((255 * weights / weights.max()).round().astype(np.uint8))
+    if _is_one_cell(weights):
+        return np.asarray(grid.resize(size, Image.Resampling.NEAREST)) / 255
+    quarter_cell = (size[0] / grid.width / 4, size[1] / grid.height / 4)
+    smooth = grid.resize(size, Image.Resampling.BICUBIC)
+    light = np.asarray(smooth.filter(ImageFilter.GaussianBlur(quarter_cell)))
+    return light / max(1, light.max())
+
+
+def _is_one_cell(weights: np.ndarray) -> bool:
+    return bool(np.count_nonzero(weights) == 1)
+
+
+def _outline(weights: np.ndarray) -> Rectangle:
+    rows, columns = weights.shape
+    row, column = divmod(int(weights.argmax()), columns)
+    corner = (column / columns, row / rows)
+    return Rectangle(corner, 1 / columns, 1 / rows, fill=False, color=CELL_COLOUR, clip_on=False)

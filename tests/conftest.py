@@ -1,0 +1,112 @@
+import csv
+import os
+import random
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+import torchvision
+from hypothesis import settings
+from PIL import Image, ImageDraw
+
+from captioner.cli import main
+from captioner.config import ModelConfig
+from captioner.model.decoder import Decoder
+
+ROOT = Path(__file__).parent.parent
+SAMPLES = ROOT / "data" / "samples"
+COLOURS = ("red", "green", "blue", "yellow")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAPTIONER_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def datasets():
+    """The folder of real datasets. Tests that need it skip where there is none."""
+    folder = Path(os.environ.get("CAPTIONER_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set CAPTIONER_TEST_DATA to a folder with flickr8k/ and coco-subset/")
+    return folder
+
+
+def tiny_decoder(attention="soft", words=6, seed=0, **changes):
+    """A decoder for 5-wide features, with weights large enough that every input matters."""
+    sizes = {"annotation_size": 6, "embedding_size": 7, "state_size": 8, "attention_size": 4}
+    torch.manual_seed(seed)
+    decoder = Decoder(ModelConfig(attention=attention, **sizes | changes), 5, words)
+    for parameter in decoder.parameters():
+        torch.nn.init.normal_(parameter, std=0.7)
+    return decoder.eval()
+
+
+@pytest.fixture(scope="session")
+def toy_weights(tmp_path_factory):
+    """A random ResNet-18, which sees colours well enough and needs no download."""
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("weights") / "resnet18.safetensors"
+    safetensors.torch.save_file(torchvision.models.resnet18().state_dict(), path)
+    return path
+
+
+def square_photo(colour, corner):
+    """A grey photo with one quarter coloured; corners count in reading order."""
+    photo = Image.new("RGB", (64, 64), "grey")
+    left, top = 32 * (corner % 2), 32 * (corner // 2)
+    ImageDraw.Draw(photo).rectangle((left, top, left + 31, top + 31), colour)
+    return photo
+
+
+@pytest.fixture(scope="session")
+def toy_data(tmp_path_factory):
+    """160 photos of a coloured square, in Kaggle's layout."""
+    folder = tmp_path_factory.mktemp("squares")
+    (folder / "Images").mkdir()
+    rng = random.Random(0)
+    with (folder / "captions.txt").open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["image", "caption"])
+        for i in range(160):
+            colour = rng.choice(COLOURS)
+            square_photo(colour, rng.randrange(4)).save(folder / "Images" / f"{i}.png")
+            writer.writerows([[f"{i}.png", f"A big {colour} square ."]] * 2)
+            writer.writerow([f"{i}.png", f"A big {colour} square on grey"])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toy_call(toy_data, toy_weights):
+    """The arguments of a training run that takes a second or two."""
+    settings = ["encoder.size=32", "encoder.stage=2", "train.precision=float32"]
+    settings += [f"model.{layer}_size=32" for layer in ("annotation", "embedding", "state")]
+    call = ["train", "--data", toy_data, "--encoder", "resnet18", "--encoder-weights", toy_weights]
+    call += ["--epochs", 4, "--batch-size", 18, "--lr", 0.02, "--device", "cpu"]
+    return [str(part) for part in call + [x for s in settings for x in ("--set", s)]]
+
+
+@pytest.fixture(scope="session")
+def toy_run(toy_call, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    assert main([*toy_call, "--out", str(folder)]) == 0
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command, and gives its status and the lines of its output and of its errors."""
+
+    def run(*args):
+        capsys.readouterr()
+        status = main([str(arg) for arg in args])
+        out, err = capsys.readouterr()
+        return status, out.splitlines(), err.splitlines()
+
+    return run

@@ -1,0 +1,106 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT, SAMPLES, square_photo
+from pycocotools.coco import COCO
+
+
+@pytest.fixture
+def photos(tmp_path):
+    (tmp_path / "photos").mkdir()
+    square_photo("red", 0).save(tmp_path / "photos/a.png")
+    (tmp_path / "photos/b.jpg").write_text("not a photo")
+    square_photo("blue", 3).save(tmp_path / "photos/c.png")
+    return tmp_path / "photos"
+
+
+def python(*args, **environment):
+    call = [sys.executable, *map(str, args)]
+    return subprocess.run(
+        call, capture_output=True, text=True, env=os.environ | environment, cwd=ROOT
+    )
+
+
+def test_json_has_a_line_for_each_photo_in_order(cli, toy_run, photos):
+    status, out, errors = cli(
+        "caption", photos, "--checkpoint", toy_run, "--json", "--maps", "--top", 2
+    )
+    red, broken, blue = map(json.loads, out)
+    assert (status, len(errors)) == (1, 1)
+    assert broken == {
+        "image": str(photos / "b.jpg"),
+        "error": f"{photos / 'b.jpg'}: not an image in a known format",
+    }
+    assert set(red) == {"image", "caption", "log_prob", "words", "alternatives"}
+    assert [word["word"] for word in blue["words"]] == blue["caption"].split()
+    assert "red" in red["caption"] and "blue" in blue["caption"]
+    assert [len(row) for row in red["words"][0]["attention"]] == [4] * 4
+    assert len(red["alternatives"]) == 1
+
+
+def test_text_is_followed_and_drawn(cli, toy_run, photos, tmp_path):
+    call = ["caption", photos / "a.png", "--checkpoint", toy_run, "--overlay", tmp_path / "out"]
+    status, out, _ = cli(*call, "--text", "A pink square", "--overlay-format", "svg")
+    assert (status, out) == (0, [f"{photos / 'a.png'}\tA pink square\tunknown: pink"])
+    assert "pink (unknown)" in (tmp_path / "out/a.svg").read_text()
+
+
+def test_a_files_name_cannot_command_the_terminal(cli, toy_run, photos):
+    good = (photos / "a.png").rename(photos / "\x1b[2J\n.png")
+    _, out, errors = cli("caption", good, "\x1b[2J.jpg", "--checkpoint", toy_run)
+    assert (len(out), len(errors)) == (1, 1)
+    assert all("\x1b" not in line and r"\x1b[2J" in line for line in out + errors)
+
+
+@pytest.mark.parametrize(
+    ("call", "status", "message"),
+    [
+        ("caption", 2, "required"),
+        ("caption a.jpg --beam-size 0", 2, "from 1 to 100"),
+        ("caption a.jpg --maps", 2, "--json"),
+        ("caption a.jpg --device abacus", 2, "abacus"),
+        ("caption a.jpg --checkpoint nowhere", 1, "nowhere: no such checkpoint"),
+        ("train --data nowhere", 1, "nowhere: No such file"),
+        ("train --data d --set epochs", 2, "KEY=VALUE"),
+        ("train --data d --recipe nowhere", 2, "default, paper"),
+    ],
+)
+def test_a_mistake_gets_one_line(cli, call, status, message):
+    found, out, (error,) = cli(*call.split())
+    assert (found, out, message in error) == (status, [], True)
+
+
+def test_evaluate_repeats_the_validation_score_of_training(cli, toy_run, toy_data):
+    call = ["evaluate", "--data", toy_data, "--checkpoint", toy_run, "--no-meteor", "--json"]
+    _, (line,), _ = cli(*call, "--split", "val")
+    rows = map(json.loads, (toy_run / "metrics.jsonl").read_text().splitlines())
+    assert json.loads(line)["cider"] == pytest.approx(max(row["val_cider"] for row in rows))
+
+
+def test_pycocotools_loads_the_results_file(cli, toy_run, photos, tmp_path):
+    images = [{"id": 31, "file_name": "a.png"}, {"id": 5, "file_name": "c.png"}]
+    annotations = [{"id": i, "image_id": i, "caption": "a square"} for i in (31, 5)]
+    file = photos / "captions_val.json"
+    file.write_text(json.dumps({"info": {}, "images": images, "annotations": annotations}))
+    call = ["evaluate", "--data", file, "--checkpoint", toy_run, "--no-meteor"]
+    status, out, _ = cli(*call, "--results", tmp_path / "results.json")
+    assert (status, out[0].startswith("val: 2 photos")) == (0, True)
+    results = COCO(file).loadRes(str(tmp_path / "results.json")).imgToAnns
+    assert "red" in results[31][0]["caption"] and "blue" in results[5][0]["caption"]
+
+
+@pytest.mark.parametrize("call", ["caption.py --help", "train.py --data d --epochs 0"])
+def test_help_and_wrong_calls_import_no_torch(call):
+    imports = python("-X", "importtime", *call.split()).stderr
+    assert "captioner.cli" in imports
+    assert "torch" not in imports
+
+
+def test_offline_with_no_cached_encoder_one_line_says_what_to_do(tmp_path):
+    done = python("caption.py", SAMPLES / "cat.jpg", HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path))
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "go online" in line and "--encoder-weights" in line

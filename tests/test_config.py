@@ -1,0 +1,59 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from captioner.config import Config, load_recipe
+from captioner.errors import UsageError
+
+
+def test_text_takes_the_settings_type():
+    config = Config().updated({"train.lr": "1e-4", "train.clip": 2, "model.query_word": "False"})
+    assert (config.train.lr, config.train.clip, config.model.query_word) == (1e-4, 2.0, False)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("dropout", "0.1", "did you mean model.dropout"),
+        ("train.epoch", "3", "did you mean train.epochs"),
+        ("train.epochs", "2.5", "whole number"),
+        ("train.epochs", True, "whole number"),
+        ("train.lr", "nan", "must be a number"),
+        ("search.beam_size", 0, "from 1 to 100"),
+        ("model.attention", "sharp", "one of soft, hard, none"),
+    ],
+)
+def test_a_wrong_setting_says_what_is_allowed(key, value, message):
+    with pytest.raises(UsageError, match=message):
+        Config().updated({key: value})
+
+
+@given(st.sampled_from(list(Config().settings())), st.text() | st.integers() | st.floats())
+def test_any_value_is_refused_or_survives_the_trip_through_a_recipe(tmp_path_factory, key, value):
+    try:
+        config = Config().updated({key: value})
+    except UsageError:
+        return
+    path = tmp_path_factory.getbasetemp() / "recipe.toml"
+    path.write_text(config.to_toml(), encoding="utf-8")
+    assert load_recipe(path) == config
+
+
+def test_the_named_recipes():
+    assert load_recipe("default") == Config()
+    paper = load_recipe("paper")
+    assert (paper.encoder.name, paper.loss.estimator) == ("vgg19", "reinforce")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[train", "line 1|end of document"),
+        ("epochs = 3", "train.epochs"),
+        ("version = 2", "newer"),
+    ],
+)
+def test_a_bad_recipe_is_named(tmp_path, text, message):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(UsageError, match=rf"mine\.toml: .*({message})"):
+        load_recipe(tmp_path / "mine.toml")

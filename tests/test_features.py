@@ -1,0 +1,76 @@
+import pytest
+from PIL import Image
+
+from captioner.data import features
+from captioner.data.dataset import Photo
+from captioner.data.features import FeatureCache
+from captioner.errors import CaptionerError
+
+
+class Brightness:
+    """An encoder whose features tell which photo they came from."""
+
+    def __init__(self, dies_after=None):
+        self.photos, self.dies_after = -1, dies_after  # the cache first probes its shape
+
+    def __call__(self, pixels):
+        if self.photos == self.dies_after:
+            raise KeyboardInterrupt
+        self.photos += len(pixels)
+        return pixels.flatten(1, 2).half()
+
+
+def cached(photos, encoder, weights="a"):
+    identity = {"name": "test", "weights_sha256": weights, "preprocessing": {"size": 2}}
+    found = FeatureCache(encoder, identity).features(photos)
+    return found[range(len(found.photos))][:, 0, 0].tolist()
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAPTIONER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(features, "COMMIT_EVERY", 2)
+    for i in range(5):
+        Image.new("L", (2, 2), i).save(tmp_path / f"{i}.png")
+    return [Photo(tmp_path / f"{i}.png", ("a",), "train", i) for i in range(5)]
+
+
+def test_each_photo_is_encoded_once_in_any_order_and_company(photos):
+    assert cached(photos[2:], Brightness()) == [2, 3, 4]
+    encoder = Brightness()
+    assert cached(photos[::-1], encoder) == [4, 3, 2, 1, 0]
+    assert encoder.photos == 2
+
+
+def test_a_changed_photo_or_encoder_is_noticed(photos):
+    cached(photos, Brightness())
+    Image.new("L", (30, 30), 99).save(photos[1].path)
+    same, other = Brightness(), Brightness()
+    assert cached(photos, same) == cached(photos, other, weights="b") == [0, 99, 2, 3, 4]
+    assert (same.photos, other.photos) == (1, 5)
+
+
+def test_a_killed_run_resumes_and_its_half_written_row_is_not_served(photos, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        cached(photos, Brightness(dies_after=2))
+    for name in ("rows", "keys"):
+        with next(tmp_path.rglob(name)).open("ab") as file:
+            file.write(b"torn!")
+    encoder = Brightness()
+    assert cached(photos, encoder) == [0, 1, 2, 3, 4]
+    assert encoder.photos == 3
+
+
+def test_unreadable_photos_are_left_out(photos):
+    photos[0].path.unlink()
+    photos[3].path.write_text("not a photo")
+    assert cached(photos, Brightness()) == [1, 2, 4]
+
+
+def test_a_full_disk_is_refused_before_any_work(photos, monkeypatch):
+    usage = features.shutil.disk_usage(".")._replace(free=10)
+    monkeypatch.setattr(features.shutil, "disk_usage", lambda _: usage)
+    encoder = Brightness()
+    with pytest.raises(CaptionerError, match="set CAPTIONER_CACHE"):
+        cached(photos, encoder)
+    assert encoder.photos == 0

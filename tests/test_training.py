@@ -1,0 +1,131 @@
+import json
+import shutil
+
+import pytest
+import torch
+from conftest import COLOURS, square_photo
+from safetensors.torch import load_file
+
+from captioner import Captioner
+from captioner.checkpoint import Checkpoint
+from captioner.config import load_recipe
+from captioner.data.readers import read_datasets
+from captioner.training import trainer
+from captioner.training.trainer import Trainer
+
+
+def history(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def script_cider(monkeypatch, *values):
+    scores = iter(values)
+    monkeypatch.setattr(
+        trainer.Scorer, "__call__", lambda *_: {"cider": next(scores), "bleu4": 0.0}
+    )
+
+
+def test_a_run_leaves_its_model_recipe_log_and_curves(toy_run):
+    names = {path.name for path in toy_run.iterdir() if not path.name.startswith(".")}
+    assert names == {
+        "best.safetensors",
+        "state.safetensors",
+        "config.toml",
+        "metrics.jsonl",
+        "curves.png",
+    }
+    assert load_recipe(toy_run / "config.toml") == Checkpoint.load(toy_run).config
+    rows = history(toy_run)
+    assert [row["epoch"] for row in rows] == [1, 2, 3, 4]
+    assert rows[-1]["nll"] < rows[0]["nll"] / 2
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--attention", "soft", "--set", "train.precision=bfloat16"],
+        ["--attention", "hard"],
+        ["--attention", "hard", "--set", "loss.estimator=reinforce", "--set", "loss.samples=2"],
+        ["--attention", "none"],
+    ],
+)
+def test_each_model_learns_to_name_the_colour(cli, toy_call, tmp_path, options):
+    assert cli(*toy_call, *options, "--out", tmp_path)[0] == 0
+    model = Captioner.load(tmp_path)
+    named = [colour in model.caption(square_photo(colour, 1)).words for colour in COLOURS]
+    assert named == [True] * 4
+
+
+def test_the_paper_recipe_trains(cli, toy_call, tmp_path):
+    call = [*toy_call, "--recipe", "paper", "--set", "model.annotation_size=0", "--lr", 0.003]
+    assert cli(*call, "--epochs", 2, "--out", tmp_path)[0] == 0
+    first, second = history(tmp_path)
+    assert second["nll"] < first["nll"]
+
+
+@pytest.mark.parametrize(
+    "options", [[], ["--attention", "hard", "--set", "loss.estimator=reinforce"]]
+)
+def test_an_interrupted_run_resumes_to_the_very_same_weights(
+    cli, toy_call, tmp_path, monkeypatch, options
+):
+    call = [*toy_call, *options, "--epochs", 2, "--resume", "--out"]
+    cli(*call, tmp_path / "whole")
+
+    step, steps = Trainer.step, []
+
+    def interrupted(self, *args):
+        steps.append(step(self, *args))
+        if len(steps) in (1, 8, 30):
+            raise KeyboardInterrupt
+        return steps[-1]
+
+    monkeypatch.setattr(Trainer, "step", interrupted)
+    monkeypatch.setattr(trainer, "SAVE_EVERY", 0)
+    assert [cli(*call, tmp_path / "broken")[0] for _ in range(4)] == [130, 130, 130, 0]
+
+    for name in ("best.safetensors", "state.safetensors"):
+        whole, broken = (load_file(tmp_path / run / name) for run in ("whole", "broken"))
+        torch.testing.assert_close(broken, whole, rtol=0, atol=0)
+
+
+def test_the_best_epoch_is_kept_and_a_stale_run_stops(cli, toy_call, tmp_path, monkeypatch):
+    script_cider(monkeypatch, 1.0, 5.0, 4.0, 5.0, 9.0)
+    cli(*toy_call, "--epochs", 9, "--limit", 20, "--set", "train.patience=2", "--out", tmp_path)
+    assert len(history(tmp_path)) == 4
+    assert Checkpoint.load(tmp_path).training["epoch"] == 2
+
+
+def test_a_run_is_neither_overwritten_nor_resumed_as_another(
+    cli, toy_call, toy_run, toy_data, tmp_path
+):
+    before = (toy_run / "best.safetensors").read_bytes()
+    other = shutil.copytree(toy_data, tmp_path / "data")
+    (other / "captions.txt").write_text((other / "captions.txt").read_text().replace("red", "pink"))
+    with_other_data = [str(other) if part == str(toy_data) else part for part in toy_call]
+    for call, message in [
+        (toy_call, "already holds a run"),
+        ([*toy_call, "--resume", "--lr", 0.5], "train.lr was 0.02, is now 0.5"),
+        ([*with_other_data, "--resume"], "training data and validation data changed"),
+    ]:
+        status, _, errors = cli(*call, "--out", toy_run)
+        assert (status, message in errors[-1]) == (2, True)
+    assert (toy_run / "best.safetensors").read_bytes() == before
+
+
+def test_a_diverging_run_stops_and_saves_nothing_that_is_not_finite(cli, toy_call, tmp_path):
+    status, _, errors = cli(*toy_call, "--lr", 1e30, "--out", tmp_path)
+    assert (status, "diverged" in errors[-1]) == (1, True)
+    assert all(t.isfinite().all() for t in load_file(tmp_path / "state.safetensors").values())
+
+
+def test_the_vocabulary_comes_from_the_training_split(cli, toy_call, toy_data, tmp_path):
+    data = shutil.copytree(toy_data, tmp_path / "data")
+    splits = read_datasets([data])
+    with (data / "captions.txt").open("a") as file:
+        for split, photos in splits.items():
+            file.writelines(f"{photo.path.name},only{split}\n" for photo in photos)
+    call = [str(data) if part == str(toy_data) else part for part in toy_call]
+    cli(*call, "--epochs", 1, "--out", tmp_path / "run")
+    words = Checkpoint.load(tmp_path / "run").vocabulary.words
+    assert [word for word in words if word.startswith("only")] == ["onlytrain"]
