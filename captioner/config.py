@@ -60,14 +60,14 @@ class ModelConfig:
     query_word: bool = True
     feed_mean: bool = True
     dropout: float = number(0.3, 0.0, 0.95)
-    channel_dropout: float = number(0.3, 0.0, 0.95)
+    channel_dropout: float = number(0.4, 0.0, 0.95)
 
 
 @dataclass(frozen=True)
 class LossConfig:
     label_smoothing: float = number(0.1, 0.0, 0.9)
-    consensus: float = number(0.5, 0.0, 4.0)
-    penalty: float = number(0.1, 0.0)  # λ
+    consensus: float = number(1.0, 0.0, 4.0)
+    penalty: float = number(0.02, 0.0)  # λ
     estimator: str = choice("straight-through", "reinforce")
     samples: int = number(1, 1, 64)  # N
     expectation: float = number(0.5, 0.0, 1.0)
@@ -77,13 +77,13 @@ class LossConfig:
 
 @dataclass(frozen=True)
 class TrainConfig:
-    epochs: int = number(10, 1)
+    epochs: int = number(12, 1)
     batch_size: int = number(160, 1)  # captions
     lr: float = number(0.003, 0.0)
     schedule: str = choice("one-cycle", "constant")
     weight_decay: float = number(0.05, 0.0)
     clip: float = number(5.0, 0.0)  # 0: no clipping
-    patience: int = number(5, 0)  # 0: never stop early
+    patience: int = number(6, 0)  # 0: never stop early
     precision: str = choice("auto", "float32", "bfloat16")
     seed: int = number(0, 0, 2**32 - 1)
 
@@ -91,7 +91,7 @@ class TrainConfig:
 @dataclass(frozen=True)
 class SearchConfig:
     beam_size: int = number(3, 1, 100)
-    length_penalty: float = number(0.6, 0.0, 10.0)
+    length_penalty: float = number(0.7, 0.0, 10.0)
     max_words: int = number(30, 1, MAX_WORDS)
     location: str = choice(*LOCATIONS)
 
@@ -153,7 +153,7 @@ def load_recipe(name_or_path: str | Path) -> Config:
 
 
 def _flatten(tables: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for group, table in tables.items():
         if isinstance(table, dict):
             flat |= {f"{group}.{name}": value for name, value in table.items()}
@@ -163,7 +163,8 @@ def _flatten(tables: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check(key: str, given: Any, field: dataclasses.Field[Any]) -> Any:
-    kind, value = type(field.default), given
+    kind: type = type(field.default)
+    value = given
     try:
         if isinstance(value, str) and kind is bool:
             value = {"true": True, "false": False}[value.lower()]

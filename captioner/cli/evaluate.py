@@ -11,7 +11,7 @@ from captioner import files
 from captioner.cli import options
 from captioner.config import Config
 from captioner.data.dataset import SPLITS, Photo
-from captioner.errors import CaptionerError
+from captioner.errors import CaptionerError, name_all
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     device = choose_device(args.device)
     model = Checkpoint.load(args.checkpoint)
     splits = read_datasets(args.data, args.images, limit)
-    split = _choose_split(splits, args.split, ", ".join(map(str, args.data)))
+    split = _choose_split(splits, args.split, name_all(args.data))
     encoder = model.load_encoder(args.encoder_weights).to(device)
     features = FeatureCache(encoder, encoder.identity()).features(splits[split])
     search = model.config.searching(**changes)

@@ -54,15 +54,14 @@ def run(args: argparse.Namespace) -> int:
 
     tune_cpu()
     device = choose_device(args.device)
-    source = ", ".join(map(str, args.data))
     splits = read_datasets(args.data, args.images, config.data.limit)
-    train, val = training_splits(splits, config.data, source)
+    train, val = training_splits(splits, config.data, args.data)
     run = Run(args.out or Path("runs", config.model.attention), config)
     with run.claimed(args.resume):
         encoder = Encoder(config.encoder).to(device)
         cache = FeatureCache(encoder, encoder.identity())
         try:
-            corpus = build_corpus(train, val, cache, config, source)
+            corpus = build_corpus(train, val, cache, config, args.data)
             sizes = len(corpus.train.photos), len(corpus.val.photos), len(corpus.vocabulary)
             log.info("%d photos to train on, %d to validate on, %d words", *sizes)
             best = Trainer(run, corpus, encoder.identity(), device).fit()

@@ -32,7 +32,7 @@ class Encoder(nn.Module):
         self.trunk = nn.Sequential(OrderedDict(stages[self.stage - 1]))
         self.weights_hash = self._load_pretrained()
         _fold_batch_norms(self.eval().trunk)
-        self.trunk.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.trunk.requires_grad_(False).to(memory_format=torch.channels_last)
         self.register_buffer("mean", 255 * torch.tensor(MEAN))
         self.register_buffer("std", 255 * torch.tensor(STD))
 

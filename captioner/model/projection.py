@@ -8,7 +8,6 @@ from captioner.config import ModelConfig
 from captioner.model.dropout import Dropout
 
 SCALE = 0.25  # AdamW moves a wide layer's output fast; smaller inputs slow it to suit the rest
-MEAN_SCALE = 0.6
 
 
 class Projection(nn.Module):
@@ -24,11 +23,11 @@ class Projection(nn.Module):
         """(P, L, C) to the annotations (P, L, D) and their mean (P, D)."""
         # A channel goes from the whole photo at once, or neighbouring cells would restore it.
         kept = self.dropout(torch.ones_like(features[:, :1]))
+        # Pooled before it is normalised, so that strong cells count for more than faint ones.
         mean = features.mean(1, keepdim=True)
+        return self._project(features, kept), self._project(mean, kept).squeeze(1)
+
+    def _project(self, values: Tensor, kept: Tensor) -> Tensor:
         if not self.linear:
-            return features * kept, (mean * kept).squeeze(1)
-
-        def project(values: Tensor) -> Tensor:
-            return self.linear(F.layer_norm(values, values.shape[2:]) * (SCALE * kept))
-
-        return project(features), MEAN_SCALE * project(mean).squeeze(1)
+            return values * kept
+        return self.linear(F.layer_norm(values, values.shape[2:]) * (SCALE * kept))

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
 from captioner.config import Config, DataConfig
@@ -11,7 +12,7 @@ from captioner.data.batches import Example
 from captioner.data.dataset import Photo, split_by_name
 from captioner.data.features import FeatureCache, Features
 from captioner.data.text import END, SPECIALS, START, Vocabulary, tokenize
-from captioner.errors import CaptionerError
+from captioner.errors import CaptionerError, name_all
 from captioner.evaluation.metrics import Cider, Sentence
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ LEAST_AGREEMENT = 0.05  # so that no caption is ignored
 
 @dataclass(frozen=True)
 class Corpus:
+    names: list[str]  # of the datasets' folders or files
     train: Features
     val: Features
     vocabulary: Vocabulary
@@ -41,7 +43,7 @@ class Corpus:
 
 
 def training_splits(
-    splits: Mapping[str, list[Photo]], config: DataConfig, source: str
+    splits: Mapping[str, list[Photo]], config: DataConfig, paths: Sequence[Path]
 ) -> tuple[list[Photo], list[Photo]]:
     """The photos to learn from and to validate on. Test photos take no part."""
     train, val = splits["train"], splits["val"]
@@ -52,14 +54,14 @@ def training_splits(
             log.info("there is no validation split: holding out %d training photos", len(val))
     if not (train and val):
         raise CaptionerError(
-            f"{source}: training needs photos to learn from and to validate on, "
+            f"{name_all(paths)}: training needs photos to learn from and to validate on, "
             f"and found {len(train)} and {len(val)}"
         )
     return train, val[: config.max_val]
 
 
 def build_corpus(
-    train: list[Photo], val: list[Photo], cache: FeatureCache, config: Config, source: str
+    train: list[Photo], val: list[Photo], cache: FeatureCache, config: Config, paths: Sequence[Path]
 ) -> Corpus:
     limits = config.data
     words = {p.path: [w for text in p.captions if (w := tokenize(text))] for p in train}
@@ -67,7 +69,7 @@ def build_corpus(
     vocabulary = Vocabulary.build(captions, limits.min_count, limits.max_vocabulary)
     if len(vocabulary) == len(SPECIALS):
         raise CaptionerError(
-            f"{source}: no word occurs {limits.min_count} times; try --set data.min_count=1"
+            f"{name_all(paths)}: no word occurs {limits.min_count} times; try --set data.min_count=1"
         )
     if long := sum(len(caption) > limits.max_words for caption in captions):
         log.warning("%d captions are cut at data.max_words = %d", long, limits.max_words)
@@ -80,7 +82,8 @@ def build_corpus(
             together = words[photo.path][first : first + CAPTIONS_TOGETHER]
             ids = [[START, *vocabulary.encode(c[: limits.max_words]), END] for c in together]
             examples.append(Example(i, ids, consensus(together, cider, config.loss.consensus)))
-    return Corpus(features, cache.features(val), vocabulary, examples)
+    names = [path.resolve().name for path in paths]
+    return Corpus(names, features, cache.features(val), vocabulary, examples)
 
 
 def consensus(captions: Sequence[list[str]], cider: Cider, power: float) -> list[float]:

@@ -1,26 +1,17 @@
 """Getting the most from the processor that training runs on."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
-
 
 def tune_cpu() -> None:
-    """Process-wide settings, which change speed and no result."""
+    """Call before the first matrix product. It changes speed, and no result."""
     # oneDNN compiles a kernel for each matrix shape, and packed batches bring more shapes than
     # its default cache of 1,024 holds.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
-    # glibc hands large blocks back to the system after every step, and faults them in again.
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_MAX, 0)
-        mallopt(M_TRIM_THRESHOLD, 2**30)
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:

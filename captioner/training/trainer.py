@@ -71,7 +71,7 @@ class Trainer:
         seed = f"{train.seed}/{self.progress.epoch}"
         return epoch_batches(self.corpus.examples, train.batch_size, seed)
 
-    def _train_epoch(self, bar: tqdm) -> None:
+    def _train_epoch(self, bar: "tqdm[Any]") -> None:
         progress, batches = self.progress, self._batches()
         self.learnt.train()
         for batch in batches[progress.batch :]:
@@ -115,7 +115,8 @@ class Trainer:
 
         if progress.best is row:
             captions = sum(len(example.captions) for example in self.corpus.examples)
-            record = {"photos": len(self.corpus.train.photos), "captions": captions, **row}
+            size = {"photos": len(self.corpus.train.photos), "captions": captions}
+            record = {"data": self.corpus.names, **size, **row}
             replace(self.model, training=record).save(self.run.best)
         self._save()
         self.run.report(progress)
