@@ -75,7 +75,9 @@ class Decoder(nn.Module):
         memory = Memory(annotations, self.attention.keys(annotations), slots, width)
         hidden, cell = self.initial_state(mean).chunk(2, 1)
         bias = self.lstm_from_mean(mean) if self.lstm_from_mean else mean.new_zeros(len(mean), 1)
-        return memory, State(hidden, cell.float(), bias).rows(memory.photos)
+        # index_select, since the gradient of plain indexing sums in no fixed order across threads.
+        per_photo = hidden, cell.float(), bias
+        return memory, State(*(part.index_select(0, memory.photos) for part in per_photo))
 
     def embed(self, words: Tensor) -> Word:
         embedded = self.embedding(words)

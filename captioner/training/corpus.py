@@ -69,7 +69,7 @@ def build_corpus(
     vocabulary = Vocabulary.build(captions, limits.min_count, limits.max_vocabulary)
     if len(vocabulary) == len(SPECIALS):
         raise CaptionerError(
-            f"{name_all(paths)}: no word occurs {limits.min_count} times; try --set data.min_count=1"
+            f"{name_all(paths)}: no word occurs {limits.min_count} times; lower data.min_count"
         )
     if long := sum(len(caption) > limits.max_words for caption in captions):
         log.warning("%d captions are cut at data.max_words = %d", long, limits.max_words)
