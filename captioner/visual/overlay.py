@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from PIL import Image, ImageFilter
+from PIL import Image
 
 from captioner.visual.figures import INK, font_families
 
@@ -19,8 +19,10 @@ LONGEST_SIDE = 4.5
 NARROWEST_CELL = 1.2  # leaves room for the word under a very tall photo
 ROW_WIDTH = 11.0
 GAP, LABEL, TITLE_LINE, CHARACTER = 0.07, 0.32, 0.28, 0.125
-SHADE = 0.16  # the brightness of what gets no attention
-UNKNOWN_COLOUR, CELL_COLOUR = "#b3261e", "#ffd23f"
+SHADE, GLOW = (14, 17, 28), (255, 244, 200)
+BLUR = 0.65  # cells
+EDGE = 0.65  # a line runs round what is lit more than this
+UNKNOWN_COLOUR, EDGE_COLOUR = "#b3261e", "#ffd23f"
 
 
 def overlay(
@@ -57,27 +59,40 @@ def overlay(
         axes.imshow(picture, extent=(0, 1, 1, 0), aspect="auto", interpolation="none")
         return axes
 
+    # Dim and grey against bright and coloured: that reads on a black dog as well as on snow.
+    dark = 0.3 * pixels.mean(2, keepdims=True) + SHADE
+    lit = 0.9 * pixels + 0.1 * np.array(GLOW)
     panel(0, pixels)
     for i, (word, weights, strange) in enumerate(zip(words, attention, unknown, strict=True), 1):
-        light = SHADE + (1 - SHADE) * spotlight(weights, size)
-        axes = panel(i, (pixels * light[..., None]).astype(np.uint8))
+        light = spotlight(weights, size)
+        axes = panel(i, (dark + light[..., None] * (lit - dark)).astype(np.uint8))
         axes.set_xlabel(word + " (unknown)" * strange, size=12, labelpad=3, **style)
         if strange:
             axes.xaxis.label.set_color(UNKNOWN_COLOUR)
         if _is_one_cell(weights):
             axes.add_patch(_outline(weights))
+        elif light.min() < EDGE and min(size) > 1:
+            x, y = np.linspace(0, 1, size[0]), np.linspace(0, 1, size[1])
+            axes.contour(x, y, light, [EDGE], colors=EDGE_COLOUR, linewidths=0.9)
     return figure
 
 
 def spotlight(weights: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """A map at the photo's (width, height), 1 at its peak. A single chosen cell keeps its edges."""
-    grid = Image.fromarray((255 * weights / weights.max()).round().astype(np.uint8))
-    if _is_one_cell(weights):
-        return np.asarray(grid.resize(size, Image.Resampling.NEAREST)) / 255
-    quarter_cell = (size[0] / grid.width / 4, size[1] / grid.height / 4)
-    smooth = grid.resize(size, Image.Resampling.BICUBIC)
-    light = np.asarray(smooth.filter(ImageFilter.GaussianBlur(quarter_cell)))
-    return light / max(1, light.max())
+    """A map at the photo's (width, height), from 0 at its least to 1 at its peak."""
+    rows, columns = weights.shape
+    blur = 0 if _is_one_cell(weights) else BLUR
+    values = _spread(size[1], rows, blur) @ weights @ _spread(size[0], columns, blur).T
+    # A map that varies by less than a cell's even share is not stretched: it stays lit all over.
+    return 1 - (values.max() - values) / max(np.ptp(values), 1 / weights.size)
+
+
+def _spread(pixels: int, cells: int, blur: float) -> np.ndarray:
+    """Each pixel's share of each cell along one axis: a Gaussian, or its own cell alone."""
+    centres = (np.arange(pixels) + 0.5) * cells / pixels
+    if not blur:
+        return np.eye(cells)[centres.astype(int)]
+    shares = np.exp(-0.5 * ((centres[:, None] - np.arange(cells) - 0.5) / blur) ** 2)
+    return shares / shares.sum(1, keepdims=True)
 
 
 def _is_one_cell(weights: np.ndarray) -> bool:
@@ -88,4 +103,4 @@ def _outline(weights: np.ndarray) -> Rectangle:
     rows, columns = weights.shape
     row, column = divmod(int(weights.argmax()), columns)
     corner = (column / columns, row / rows)
-    return Rectangle(corner, 1 / columns, 1 / rows, fill=False, color=CELL_COLOUR, clip_on=False)
+    return Rectangle(corner, 1 / columns, 1 / rows, fill=False, color=EDGE_COLOUR, clip_on=False)
