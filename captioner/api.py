@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from captioner.checkpoint import Checkpoint
-from captioner.config import MAX_WORDS, SearchConfig
+from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
 from captioner.data.images import Source, describe, load_photo, load_pixels
 from captioner.data.text import END, START, UNKNOWN, fold, join_words, split_words
 from captioner.errors import CaptionerError, UsageError
@@ -108,6 +108,8 @@ class Captioner:
 
     def explain(self, image: Source, text: str, *, location: str | None = None) -> Caption:
         """Show where the model looks for each word of the caption that you give."""
+        if len(text) > MAX_CHARACTERS:
+            raise UsageError(f"a caption may have {MAX_CHARACTERS:,} characters, not {len(text):,}")
         words = split_words(text)
         if not 1 <= len(words) <= MAX_WORDS:
             raise UsageError(f"a caption must have 1 to {MAX_WORDS} words, not {len(words)}")

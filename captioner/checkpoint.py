@@ -18,16 +18,12 @@ from captioner.data.text import SPECIALS, TOKENIZER, Vocabulary
 from captioner.errors import CaptionerError, UsageError, cause
 from captioner.model.decoder import Decoder
 from captioner.model.encoder import Encoder
+from captioner.naming import find_checkpoint
 
 VERSION = 1
-BEST = "best.safetensors"
 METADATA_KEY = "captioner"
-
-_PACKAGE = Path(__file__).parent
-# A wheel holds the bundled models inside the package; a checkout holds them beside it.
-BUNDLED = (
-    _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent / "checkpoints"
-)
+NEWER = "written by a newer captioner; upgrade to open it"
+MAX_BYTES = 2 << 30
 
 
 @dataclass(frozen=True)
@@ -35,11 +31,12 @@ class Checkpoint:
     config: Config
     vocabulary: Vocabulary
     decoder: Decoder
-    encoder: dict[str, Any]  # the identity of the frozen encoder, which is named and not stored
+    encoder: dict[str, Any]  # the frozen encoder's identity
     training: dict[str, Any] = field(default_factory=dict)  # the data, epoch and scores
+    encoder_weights: Mapping[str, Tensor] = field(default_factory=dict)  # stored only on request
 
     def save(self, path: Path) -> None:
-        """Weights are stored in half precision."""
+        """The decoder is stored in half precision."""
         header = {
             "format": "checkpoint",
             "version": VERSION,
@@ -50,28 +47,41 @@ class Checkpoint:
             "encoders": [self.encoder],
             "training": self.training,
         }
-        weights = self.decoder.state_dict(prefix="decoder.")
-        write_tensors(path, {name: value.half() for name, value in weights.items()}, header)
+        tensors = {f"decoder.{k}": value.half() for k, value in self.decoder.state_dict().items()}
+        tensors |= {f"encoder.{k}": value for k, value in self.encoder_weights.items()}
+        write_tensors(path, tensors, header)
 
     @classmethod
     def load(cls, name_or_path: str | Path) -> "Checkpoint":
-        path = find(name_or_path)
+        path = find_checkpoint(name_or_path)
         tensors, header = read_tensors(path, "checkpoint", VERSION)
         try:
+            known = header["config"].keys() <= Config().settings().keys()
+            if not known or (header["task"], header["tokenizer"]) != ("captioning", TOKENIZER):
+                raise CaptionerError(f"{path}: {NEWER}")
             config = Config().updated(header["config"])
             vocabulary = Vocabulary(header["vocabularies"]["target"])
             if tuple(vocabulary.words[: len(SPECIALS)]) != SPECIALS:
                 raise ValueError("its vocabulary lacks the special tokens")
+            if len(vocabulary) == len(SPECIALS) or {*map(type, vocabulary.words)} != {str}:
+                raise ValueError("its vocabulary is not a list of words")
             (encoder,) = header["encoders"]
             with torch.device("meta"):  # allocates nothing, whatever sizes the file claims
                 decoder = Decoder(config.model, encoder["width"], len(vocabulary))
-            weights = {k.removeprefix("decoder."): value.float() for k, value in tensors.items()}
+            weights = _under("decoder.", tensors)
             if _shapes(weights) != _shapes(decoder.state_dict()):
                 raise ValueError("its weights do not fit its settings and vocabulary")
             if not all(value.isfinite().all() for value in weights.values()):
                 raise ValueError("its weights are not finite")
             decoder.load_state_dict(weights, assign=True)
-            return cls(config, vocabulary, decoder.eval(), encoder, header["training"])
+            return cls(
+                config,
+                vocabulary,
+                decoder.eval(),
+                encoder,
+                dict(header["training"]),
+                _under("encoder.", tensors),
+            )
         except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, UsageError) as error:
             raise CaptionerError(f"{path}: a damaged checkpoint ({cause(error)})") from None
 
@@ -80,26 +90,16 @@ class Checkpoint:
         config = self.config.encoder
         if weights is not None:
             config = replace(config, weights=os.fspath(weights))
-        encoder = Encoder(config)
-        if encoder.weights_hash != self.encoder.get("weights_sha256"):
+        encoder = Encoder(config, None if weights else self.encoder_weights)
+        if (encoder.weights_hash, encoder.width) != (
+            self.encoder.get("weights_sha256"),
+            self.encoder["width"],
+        ):
             raise CaptionerError(
                 f"{config.weights or config.name}: not the encoder weights that this model was "
                 "trained with; pass those as --encoder-weights FILE"
             )
         return encoder
-
-
-def find(name_or_path: str | Path) -> Path:
-    """A bundled model's name, a file, or a run's folder. `./soft` means the folder."""
-    bundled = {path.stem: path for path in sorted(BUNDLED.glob("*.safetensors"))}
-    if isinstance(name_or_path, str) and name_or_path in bundled:
-        return bundled[name_or_path]
-    path = Path(name_or_path)
-    if path.is_dir():
-        path /= BEST
-    if not path.is_file():
-        raise CaptionerError(f"{path}: no such checkpoint (bundled models: {', '.join(bundled)})")
-    return path
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
@@ -110,19 +110,27 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str
 def read_tensors(path: Path, kind: str, version: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """Open one of our safetensors files, of this kind and of at most this version."""
     try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise CaptionerError(f"{path}: {size >> 20} MB is past the limit of {MAX_BYTES >> 20}")
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[METADATA_KEY])
             if header["format"] != kind:
                 raise CaptionerError(f"{path}: holds a {header['format']}, not a {kind}")
             if header["version"] > version:
-                raise CaptionerError(f"{path}: written by a newer captioner; upgrade to open it")
+                raise CaptionerError(f"{path}: {NEWER}")
             return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
     except OSError as error:
         raise CaptionerError(f"{path}: {cause(error)}") from None
     except SafetensorError:
-        raise CaptionerError(f"{path}: not a safetensors file, or cut short") from None
-    except (KeyError, TypeError, ValueError):
+        raise CaptionerError(
+            f"{path}: cut short, or not a safetensors file (pickles are never opened)"
+        ) from None
+    except (KeyError, TypeError, ValueError, RecursionError):
         raise CaptionerError(f"{path}: not a {kind} of captioner's") from None
+
+
+def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {k.removeprefix(prefix): v.float() for k, v in tensors.items() if k.startswith(prefix)}
 
 
 def _shapes(weights: Mapping[str, Tensor]) -> dict[str, torch.Size]:

@@ -20,6 +20,7 @@ ENCODERS = ("resnet50", "resnet18", "resnet101", "vgg19")
 ATTENTIONS = ("soft", "hard", "none")
 LOCATIONS = ("likeliest", "sample", "expectation")
 MAX_WORDS = 256
+MAX_CHARACTERS = 10_000  # of a caption
 MAX_WIDTH = 8192
 
 
@@ -138,7 +139,8 @@ class Config:
         return "\n".join(lines) + "\n"
 
 
-def load_recipe(name_or_path: str | Path) -> Config:
+def load_recipe(name_or_path: str | Path, base: Config | None = None) -> Config:
+    """A recipe lists what it changes in `base`, which is the defaults unless given."""
     named = {path.stem: path for path in sorted(RECIPES.glob("*.toml"))}
     path = named.get(str(name_or_path), Path(name_or_path))
     if not path.is_file():
@@ -147,7 +149,7 @@ def load_recipe(name_or_path: str | Path) -> Config:
         tables = tomllib.loads(read_text(path))
         if tables.pop("version", RECIPE_VERSION) != RECIPE_VERSION:
             raise UsageError("written for a newer captioner; upgrade to use it")
-        return Config().updated(_flatten(tables))
+        return (base or Config()).updated(_flatten(tables))
     except (tomllib.TOMLDecodeError, UsageError) as error:
         raise UsageError(f"{path}: {error}") from None
 
@@ -172,7 +174,7 @@ def _check(key: str, given: Any, field: dataclasses.Field[Any]) -> Any:
             value = kind(value)
     except (KeyError, ValueError, OverflowError):
         pass  # still of the wrong type, so refused next
-    if type(value) is not kind or (kind is float and not math.isfinite(value)):
+    if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
         wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
         raise UsageError(f"{key} must be {wanted[kind]}, not {given!r}")
     if (options := field.metadata.get("options")) and value not in options:

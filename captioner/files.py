@@ -1,29 +1,41 @@
 """Reading text, and writing files so that a crash leaves the old one or the new, never half."""
 
-import json
+import io
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+
+import chardet
 
 from captioner.errors import CaptionerError, cause
 
+log = logging.getLogger(__name__)
+
+MAX_TEXT_BYTES = 512 << 20
+ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949, 437, 850, 866)),
+    *("gb18030", "big5hkscs", "mac-roman"),
+)
+
 
 def read_text(path: Path) -> str:
+    """A user's text file, in any encoding that a spreadsheet saves, with \\n for line ends."""
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise CaptionerError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    except OSError as error:
+        if (size := path.stat().st_size) > MAX_TEXT_BYTES:
+            raise CaptionerError(f"{path}: {size >> 20} MB is past the limit for a text file, 512")
+        data = path.read_bytes()
+        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)
+        if not (encoding := found["encoding"]):
+            raise CaptionerError(f"{path}: not a text file; save a spreadsheet as CSV UTF-8")
+        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
+    except (OSError, UnicodeError) as error:
         raise CaptionerError(f"{path}: {cause(error)}") from None
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise CaptionerError(f"{path}: not valid JSON ({error})") from None
+    if not (text.isascii() or encoding.lower().startswith("utf")):
+        log.warning("%s: read as %s; if letters look wrong, save it as UTF-8", path, encoding)
+    return text
 
 
 @contextmanager
@@ -46,3 +58,9 @@ def replacing(path: Path) -> Iterator[Path]:
 def write(path: Path, content: str | bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def remove_scraps(folder: Path) -> None:
+    """Delete what killed writers left. Call it only on a folder that nothing else writes to."""
+    for scrap in folder.glob(".*.partial*"):
+        scrap.unlink(missing_ok=True)

@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import random
 from pathlib import Path
@@ -12,6 +13,8 @@ from PIL import Image, ImageDraw
 
 from captioner.cli import main
 from captioner.config import ModelConfig
+from captioner.data.dataset import Hints
+from captioner.data.readers import read_datasets
 from captioner.model.decoder import Decoder
 
 ROOT = Path(__file__).parent.parent
@@ -76,7 +79,9 @@ def toy_data(tmp_path_factory):
         writer.writerow(["image", "caption"])
         for i in range(160):
             colour = rng.choice(COLOURS)
-            square_photo(colour, rng.randrange(4)).save(folder / "Images" / f"{i}.png")
+            photo = square_photo(colour, rng.randrange(4))
+            photo.putpixel((0, 0), (i, i, i))  # no two alike, or they would leak across splits
+            photo.save(folder / "Images" / f"{i}.png")
             writer.writerows([[f"{i}.png", f"A big {colour} square ."]] * 2)
             writer.writerow([f"{i}.png", f"A big {colour} square on grey"])
     return folder
@@ -97,6 +102,31 @@ def toy_run(toy_call, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     assert main([*toy_call, "--out", str(folder)]) == 0
     return folder
+
+
+def make(folder, files):
+    """Write files: text, bytes, an image, or anything else as JSON."""
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Image.Image):
+            content.save(path)
+        elif isinstance(content, bytes):
+            path.write_bytes(content)
+        else:
+            path.write_bytes(
+                (content if isinstance(content, str) else json.dumps(content)).encode()
+            )
+    return folder
+
+
+def summary(root, path=None, **hints):
+    """What a dataset holds, as {split: [(photo, caption, ...), ...]}."""
+    found = {}
+    for photo in read_datasets([root / (path or "")], Hints(**hints)).photos:
+        row = (photo.path.relative_to(root).as_posix(), *photo.captions)
+        found.setdefault(photo.split, []).append(row)
+    return found
 
 
 @pytest.fixture

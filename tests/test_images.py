@@ -1,4 +1,6 @@
 import io
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -23,7 +25,7 @@ def distance(source, image):
 
 @pytest.mark.parametrize(
     ("mode", "kind"),
-    [("RGB", kind) for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")]
+    [("RGB", kind) for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF")]
     + [("CMYK", "JPEG"), ("CMYK", "TIFF"), ("P", "PNG"), ("RGBA", "PNG")],
 )
 def test_formats_and_modes_give_the_same_picture(mode, kind):
@@ -77,3 +79,39 @@ def test_folders_are_searched_in_order_without_hidden_files(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert find_photos(tmp_path) == [tmp_path / name for name in ("a.png", "b.JPG", "sub/c.webp")]
+
+
+def test_the_content_decides_the_format_whatever_the_name(tmp_path):
+    (tmp_path / "犬 é.JPG").write_bytes(saved(PHOTO, "PNG"))
+    assert distance(tmp_path / "犬 é.JPG", PHOTO) == 0
+
+
+def test_a_sideways_heic_is_turned_once():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    sideways = saved(PHOTO.transpose(Image.Transpose.ROTATE_90), "HEIF", exif=exif.tobytes())
+    assert distance(sideways, PHOTO) < 3
+
+
+def test_a_palettes_transparent_colour_is_white():
+    assert (load_pixels(saved(Image.new("P", (2, 2)), "GIF", transparency=0), 8) == 255).all()
+
+
+@pytest.mark.parametrize("mode", ["F", "I;16B"])
+def test_float_and_big_endian_tiffs(mode):
+    grey = np.asarray(PHOTO.convert("L"))
+    values = grey / np.float32(255) if mode == "F" else (grey.astype(int) * 257).astype(">u2")
+    assert distance(saved(Image.fromarray(values), "TIFF"), PHOTO.convert("L")) == 0
+
+
+def test_a_panorama_and_a_200_megapixel_jpeg():
+    for size in [(30_000, 20), (16_320, 12_240)]:
+        assert (load_pixels(saved(Image.new("L", size, 200), "JPEG"), 32) == 200).all()
+
+
+@pytest.mark.parametrize("side", [17_000, 100_000])
+def test_too_many_pixels_are_refused_from_the_header_alone(side):
+    png = saved(Image.new("L", (1, 1)), "PNG")
+    header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]
+    with pytest.raises(CaptionerError, match="limit of 256 megapixels"):
+        load_photo(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:], 224)

@@ -1,35 +1,16 @@
-import csv
-import json
 import shutil
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from conftest import make, summary
 
+from captioner.data.dataset import SPLITS, Hints
 from captioner.data.readers import read_datasets
 from captioner.errors import CaptionerError
 
 
-def make(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        text = content if isinstance(content, str) else json.dumps(content)
-        (folder / name).write_text(text, encoding="utf-8", newline="")
-    return folder
-
-
-def summary(root, *args, **options):
-    splits = read_datasets(args or [root], **options)
-    return {
-        split: [(photo.path.relative_to(root).as_posix(), *photo.captions) for photo in photos]
-        for split, photos in splits.items()
-        if photos
-    }
-
-
 def counts(*paths, **options):
-    splits = read_datasets(paths, **options).values()
-    return [len(photos) for photos in splits], sum(len(p.captions) for s in splits for p in s)
+    dataset = read_datasets(paths, **options)
+    return [len(dataset.split(s)) for s in SPLITS], sum(len(p.captions) for p in dataset.photos)
 
 
 def coco(name, *captions):
@@ -50,15 +31,6 @@ def test_flickr8k_official(tmp_path, texts, photos):
         "val": [(f"{photos}b.jpg", "B")],
         "test": [(f"{photos}c.jpg", "C")],
     }
-
-
-@settings(max_examples=50)
-@given(st.lists(st.text('ab ,"\n\té犬', min_size=1).map(str.strip).filter(bool), min_size=1))
-def test_kaggle_captions_come_back_as_they_were_written(tmp_path_factory, captions):
-    folder = make(tmp_path_factory.mktemp("kaggle"), {"Images/a.jpg": ""})
-    with (folder / "captions.txt").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("image", "caption"), *(("a.jpg", c) for c in captions)])
-    assert list(summary(folder).values()) == [[("Images/a.jpg", *captions)]]
 
 
 def test_a_made_split_keeps_its_photos_when_more_are_added(tmp_path):
@@ -93,34 +65,22 @@ def test_karpathys_split_trains_on_restval(tmp_path):
         for i, split in enumerate(["train", "restval", "val", "test"])
     ]
     make(tmp_path, {"dataset_coco.json": {"images": images}, "coco/val2014/val.jpg": ""})
-    splits = read_datasets([tmp_path / "dataset_coco.json"], tmp_path / "coco")
-    assert {s: [p.id for p in splits[s]] for s in splits} == {
-        "train": [0, 1],
-        "val": [2],
-        "test": [3],
-    }
-    assert splits["val"][0].path == tmp_path / "coco/val2014/val.jpg"
-    assert splits["val"][0].captions == ("A dog.",)
-
-
-def test_a_photo_on_both_sides_is_never_trained_on(tmp_path):
-    files = {f"captions_{split}.json": coco("a.jpg", "A") for split in ("train", "test")}
-    assert summary(make(tmp_path, files | {"a.jpg": ""})) == {"test": [("a.jpg", "A")]}
+    photos = read_datasets([tmp_path / "dataset_coco.json"], Hints(tmp_path / "coco")).photos
+    assert [(p.id, p.split) for p in photos] == list(enumerate(["train", "train", "val", "test"]))
+    assert (photos[2].path, photos[2].captions) == (tmp_path / "coco/val2014/val.jpg", ("A dog.",))
 
 
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({}, "no dataset here"),
+        ({"a.csv": "", "b.csv": ""}, r"several datasets \(a.csv, b.csv"),
+        ({}, "found no caption file"),
         ({"captions_train.json": "{"}, "captions_train.json: not valid JSON"),
-        ({"captions_train.json": []}, "captions_train.json: neither COCO"),
+        ({"captions_train.json": {"images": [1]}}, "captions_train.json: neither COCO"),
         ({"captions_train.json": {"images": [{}], "annotations": []}}, "no 'id'"),
         ({"captions_train.json": coco("a.jpg", " ")}, "holds no captions"),
         ({"captions_train.json": coco("a.jpg", "A")}, "a.jpg; name their folder with --images"),
         ({"captions_val2014.json": "", "captions_val2017.json": ""}, "several datasets"),
-        ({"captions.txt": "a.jpg,A dog"}, "not the header"),
-        ({"captions.txt": 'image,caption\na.jpg,"A dog\nb.jpg,B'}, "line 3"),
-        ({"Flickr8k.token.txt": "a.jpg#0\tA\na.jpg#1 B"}, "line 2"),
     ],
 )
 def test_a_bad_dataset_is_named_with_the_cause(tmp_path, files, message):
@@ -141,9 +101,36 @@ def test_kaggles_real_file_equals_the_official_one_given_the_split_lists(dataset
     for file in (datasets / "flickr8k").glob("Flickr_8k.*"):
         shutil.copy(file, tmp_path)
     official = read_datasets([datasets / "flickr8k"])
-    kaggle = read_datasets([tmp_path], datasets / "flickr8k/Images")
-    pairs = [
-        pair for split in official for pair in zip(official[split], kaggle[split], strict=True)
-    ]
-    assert all(a.path == b.path and len(b.captions) == 5 for a, b in pairs)
+    kaggle = read_datasets([tmp_path], Hints(datasets / "flickr8k/Images"))
+    pairs = list(zip(official.photos, kaggle.photos, strict=True))
+    assert all((a.path, a.split, 5) == (b.path, b.split, len(b.captions)) for a, b in pairs)
     assert sum(a.captions != b.captions for a, b in pairs) <= 26  # Kaggle mends a few spellings
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_hugging_faces_image_folder(tmp_path, suffix):
+    text = {"jsonl": '{"file_name": "a.jpg", "text": "A"}\n', "csv": "file_name,text\na.jpg,A"}
+    for split in ("train", "validation"):
+        make(tmp_path, {f"{split}/metadata.{suffix}": text[suffix], f"{split}/a.jpg": ""})
+    assert summary(tmp_path) == {
+        "train": [("train/a.jpg", "A")],
+        "val": [("validation/a.jpg", "A")],
+    }
+
+
+def test_a_txt_beside_each_photo(tmp_path):
+    files = {"a.jpg": "", "a.txt": "One\r\n\r\nTwo\r\n".encode("utf-16"), "lone.jpg": ""}
+    dataset = read_datasets([make(tmp_path, files | {"sub/b.c.png": "", "sub/b.c.txt": "B"})])
+    assert {p.path.name: p.captions for p in dataset.photos} == {
+        "a.jpg": ("One", "Two"),
+        "b.c.png": ("B",),
+    }
+    assert dataset.problems == [("caption", f"{tmp_path / 'lone.jpg'}: has no .txt beside it")]
+
+
+@pytest.mark.parametrize("separator", ["|", "| "])
+def test_flickr30ks_real_rows(datasets, tmp_path, separator):
+    text = (datasets / "formats/flickr30k-results.csv").read_text()
+    files = {"results.csv": text.replace("|", separator), "flickr30k_images/10082347.jpg": ""}
+    (photo,) = read_datasets([make(tmp_path, files)]).photos
+    assert photo.captions == tuple(line.split("|")[2] for line in text.splitlines()[1:])

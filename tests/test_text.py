@@ -4,7 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captioner.data.text import SPECIALS, UNKNOWN, Vocabulary, join_words, split_words, tokenize
+from captioner.data.text import (
+    SPECIALS,
+    UNKNOWN,
+    Vocabulary,
+    as_sentence,
+    join_words,
+    split_words,
+    tokenize,
+)
 
 
 @pytest.mark.parametrize(
@@ -46,3 +54,11 @@ def test_the_vocabulary_keeps_the_commonest_words():
     assert vocabulary.words == [*SPECIALS, "b", "a", "d"]
     assert vocabulary.encode(["a", "c"]) == [4, UNKNOWN]
     assert Vocabulary.build(captions, min_count=1, size=2).words == [*SPECIALS, "b", "a"]
+
+
+def test_sentences():
+    assert [as_sentence(t) for t in ("a dog on TV", "élan", "一只狗")] == [
+        "A dog on TV.",
+        "Élan.",
+        "一只狗。",
+    ]

@@ -121,11 +121,29 @@ def test_a_diverging_run_stops_and_saves_nothing_that_is_not_finite(cli, toy_cal
 
 def test_the_vocabulary_comes_from_the_training_split(cli, toy_call, toy_data, tmp_path):
     data = shutil.copytree(toy_data, tmp_path / "data")
-    splits = read_datasets([data])
+    photos = read_datasets([data]).photos
     with (data / "captions.txt").open("a") as file:
-        for split, photos in splits.items():
-            file.writelines(f"{photo.path.name},only{split}\n" for photo in photos)
+        file.writelines(f"{photo.path.name},only{photo.split}\n" for photo in photos)
     call = [str(data) if part == str(toy_data) else part for part in toy_call]
     cli(*call, "--epochs", 1, "--out", tmp_path / "run")
     words = Checkpoint.load(tmp_path / "run").vocabulary.words
     assert [word for word in words if word.startswith("only")] == ["onlytrain"]
+
+
+def test_init_from_keeps_what_the_model_knows_and_adds_words(cli, toy_run, toy_data, tmp_path):
+    data = shutil.copytree(toy_data, tmp_path / "data")
+    (data / "captions.txt").write_text((data / "captions.txt").read_text().replace("red", "ruby"))
+    call = ["train", "--data", data, "--init-from", toy_run, "--out"]
+    red = square_photo("red", 0)
+
+    assert cli(*call, tmp_path / "still", "--lr", 0, "--epochs", 1)[0] == 0
+    before, after = Checkpoint.load(toy_run), Checkpoint.load(tmp_path / "still")
+    assert after.vocabulary.words == [*before.vocabulary.words, "ruby"]
+    for name, value in before.decoder.state_dict().items():
+        assert torch.equal(after.decoder.state_dict()[name][: len(value)], value)
+
+    assert cli(*call, tmp_path / "tuned", "--lr", 0.02, "--epochs", 4)[0] == 0
+    assert "ruby" in Captioner.load(tmp_path / "tuned").caption(red).words
+
+    status, _, (error,) = cli(*call, tmp_path / "wider", "--set", "model.state_size=64")
+    assert (status, "model.state_size = 32" in error) == (2, True)

@@ -3,15 +3,22 @@
 import argparse
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from captioner import __version__
-from captioner.cli import caption, evaluate, train
+from captioner.cli import caption, evaluate, fetch, inspect, train
 from captioner.cli.console import Parser, start_logging
-from captioner.errors import CaptionerError, UsageError
+from captioner.errors import CaptionerError, UsageError, cause
 
-COMMANDS = {"caption": caption, "train": train, "evaluate": evaluate}
+COMMANDS = {
+    "caption": caption,
+    "train": train,
+    "evaluate": evaluate,
+    "inspect": inspect,
+    "fetch": fetch,
+}
 
 log = logging.getLogger("captioner")
 
@@ -19,6 +26,7 @@ log = logging.getLogger("captioner")
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 when all went well, 1 when some input failed, 2 for a wrong call."""
     start_logging()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stops as cleanly as Ctrl-C
     try:
         args = _parser().parse_args(argv)
         status: int = COMMANDS[args.command].run(args)
@@ -32,6 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as after `| head`; Python would complain again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:  # a full disk behind `>`, a folder that may not be read, and the like
+        log.error("%s: %s", error.filename or "output", cause(error))
+        return 1
 
 
 def _parser() -> argparse.ArgumentParser:

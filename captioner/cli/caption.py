@@ -1,22 +1,31 @@
 """Caption photos, and draw where the model looked for each word."""
 
 import argparse
-import json
+import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
+from captioner import files
 from captioner.cli import options
-from captioner.cli.console import printable
+from captioner.cli.job import Job
+from captioner.cli.results import Style
 from captioner.errors import CaptionerError, UsageError
+from captioner.naming import find_checkpoint
 
 if TYPE_CHECKING:
     from captioner.api import Caption, Captioner
 
 log = logging.getLogger(__name__)
+
+Keeper = Callable[[str, "Caption"], None]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,52 +34,85 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     add("--top", type=int, default=1, metavar="N", help="give the N best captions")
     add("--text", metavar="CAPTION", help="follow this caption, and write none")
+    add("--sentence", action="store_true", help="add a capital and a full stop, as for alt text")
     add("--overlay", type=Path, metavar="DIR", help="draw each photo's attention into DIR")
     add("--overlay-format", choices=("png", "pdf", "svg"), help="default: png")
     add("--json", action="store_true", help="print a line of JSON for each photo")
-    add("--maps", action="store_true", help="with --json, add each word's attention grid")
+    add("--maps", action="store_true", help="add each word's attention grid to the JSON")
+    add("--output", type=Path, metavar="FILE", help="write the results to a .csv or .jsonl file")
+    add("--resume", action="store_true", help="go on with the job in --output, if there is one")
+    add("--sidecar", action="store_true", help="write each caption to a .txt beside its photo")
+    add("--overwrite", action="store_true", help="let --output and --sidecar replace files")
     options.add_hardware(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     search = options.search_options(args)
-    if args.maps and not args.json:
-        raise UsageError("--maps goes with --json")
-    if args.overlay_format and not args.overlay:
-        raise UsageError("--overlay-format goes with --overlay DIR")
-    if args.text is not None and args.top != 1:
-        raise UsageError("--text follows one caption, so it takes no --top")
+    kind = _check_call(args)
+    style = Style(args.top, args.maps, args.sentence)
+    render = {".csv": style.csv, ".jsonl": style.json, "": style.lines}[kind]
     images, failed = _expand(args.images)
     if not images:
         return 1
 
-    from captioner.api import Captioner
+    with ExitStack() as stack:
+        job = Job(args.output, images, _settings(args, style)) if args.output else None
+        if job:
+            stack.enter_context(job.claimed(args.resume, args.overwrite))
+        done = job.done if job else 0
 
-    model = Captioner.load(
-        args.checkpoint, device=args.device, encoder_weights=args.encoder_weights
-    )
-    if args.text is None:
-        results = model.caption_many(images, top=args.top, **search)
-    else:
-        results = _explain_each(model, images, args.text, args.location)
-    overlays = None
-    if args.overlay:
-        from captioner.visual.folder import OverlayFolder
+        from captioner.api import BATCH, Captioner
 
-        overlays = OverlayFolder(args.overlay, args.overlay_format or "png", images)
+        model = Captioner.load(
+            args.checkpoint, device=args.device, encoder_weights=args.encoder_weights
+        )
+        if args.text is None:
+            results = model.caption_many(images[done:], top=args.top, **search)
+        else:
+            results = _explain_each(model, images[done:], args.text, args.location)
+        keepers = _keepers(args, style, images)
+        bar = tqdm(
+            total=len(images), initial=done, unit="photo", delay=2, leave=False, disable=None
+        )
+        stack.enter_context(bar)
 
-    bar = tqdm(results, total=len(images), unit="photo", delay=2, leave=False, disable=None)
-    for image, result in zip(images, bar, strict=True):
-        if isinstance(result, CaptionerError):
-            failed = True
-            log.error("%s", result)
-            if args.json:
-                tqdm.write(json.dumps({"image": image, "error": str(result)}))
-            continue
-        tqdm.write(_json(image, result, args) if args.json else _lines(image, result))
-        if overlays:
-            log.info("drew %s", overlays.save(result.overlay(), image))
-    return int(failed)
+        # The model's own batches, so that a resumed job repeats the same arithmetic.
+        for first in range(done, len(images), BATCH):
+            batch = images[first : first + BATCH]
+            rows, bad = style.csv_header() if kind == ".csv" and not first else "", False
+            for image, result in zip(batch, results, strict=False):
+                bad |= not _keep(image, result, keepers)
+                rows += render(image, result)
+            if job:
+                job.append(rows, len(batch), bad)
+            else:
+                tqdm.write(rows, end="")
+            failed |= bad
+            bar.update(len(batch))
+    return int(failed or bool(job and job.failed))
+
+
+def _check_call(args: argparse.Namespace) -> str:
+    """Refuse flags that would be ignored. Returns the kind of output: .csv, .jsonl or none."""
+    kind = args.output.suffix.lower() if args.output else ".jsonl" * args.json
+    for wrong, message in (
+        (args.output and kind not in (".csv", ".jsonl"), "--output takes a .csv or .jsonl file"),
+        (args.json and kind == ".csv", "--json does not go with a .csv --output"),
+        (args.maps and kind != ".jsonl", "--maps goes with --json or a .jsonl --output"),
+        (args.resume and not args.output, "--resume goes with --output FILE"),
+        (args.overlay_format and not args.overlay, "--overlay-format goes with --overlay DIR"),
+        (args.text is not None and args.top != 1, "--text follows one caption, so takes no --top"),
+    ):
+        if wrong:
+            raise UsageError(message)
+    return kind
+
+
+def _settings(args: argparse.Namespace, style: Style) -> dict[str, Any]:
+    """All that decides a row, for a resumed job to check."""
+    with find_checkpoint(args.checkpoint).open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:12]
+    return {"checkpoint": digest, "text": args.text} | options.search_options(args) | asdict(style)
 
 
 def _expand(names: Sequence[str]) -> tuple[list[str], bool]:
@@ -79,7 +121,7 @@ def _expand(names: Sequence[str]) -> tuple[list[str], bool]:
 
     images, empty = [], False
     for name in names:
-        found = [str(path) for path in find_photos(Path(name))] if Path(name).is_dir() else [name]
+        found = [*map(str, find_photos(Path(name)))] if os.path.isdir(name) else [name]
         if not found:
             log.error("%s: no photos in this folder", name)
             empty = True
@@ -99,33 +141,43 @@ def _explain_each(
             yield error
 
 
-def _lines(image: str, result: "Caption") -> str:
-    """`path<TAB>caption`, a line for each of the best captions, and then any unknown words."""
-    rows = [[image, caption.text] for caption in (result, *result.alternatives)]
-    if unknown := [word for word, new in zip(result.words, result.unknown, strict=True) if new]:
-        rows[0].append("unknown: " + " ".join(unknown))
-    return "\n".join("\t".join(map(printable, row)) for row in rows)
+def _keepers(args: argparse.Namespace, style: Style, images: Sequence[str]) -> list[Keeper]:
+    """What writes each photo's own files."""
+    keepers: list[Keeper] = []
+    if args.overlay:
+        from captioner.visual.folder import OverlayFolder
+
+        folder = OverlayFolder(args.overlay, args.overlay_format or "png", images)
+        keepers.append(lambda image, r: log.info("drew %s", folder.save(r.overlay(), image)))
+    if args.sidecar:
+        # dog.jpg and dog.png would share dog.txt: it is the first one's.
+        owners = {os.path.splitext(image)[0]: image for image in reversed(images)}
+        keepers.append(partial(_write_sidecar, style, owners, args.overwrite))
+    return keepers
 
 
-def _json(image: str, result: "Caption", args: argparse.Namespace) -> str:
-    record = {"image": image} | _fields(result, args.maps)
-    if args.top > 1:
-        record["alternatives"] = [_fields(other, args.maps) for other in result.alternatives]
-    return json.dumps(record)
+def _write_sidecar(
+    style: Style, owners: dict[str, str], overwrite: bool, image: str, result: "Caption"
+) -> None:
+    stem = os.path.splitext(image)[0]
+    path, text = Path(f"{stem}.txt"), style.text(result) + "\n"
+    if owners[stem] != image or path == Path(image):
+        raise CaptionerError(f"{image}: gets no sidecar, as {path} belongs to {owners[stem]}")
+    if os.path.lexists(path) and not overwrite and files.read_text(path) != text:
+        raise CaptionerError(f"{path}: already exists and was kept; --overwrite replaces it")
+    files.write(path, text)
 
 
-def _fields(result: "Caption", maps: bool) -> dict[str, Any]:
-    words = []
-    for i, word in enumerate(result.words):
-        entry: dict[str, Any] = {"word": word, "probability": _short(result.probabilities[i])}
-        if result.unknown[i]:
-            entry["unknown"] = True
-        if maps:
-            entry["attention"] = [list(map(_short, row)) for row in result.attention[i].tolist()]
-        words.append(entry)
-    return {"caption": result.text, "log_prob": _short(result.log_prob), "words": words}
-
-
-def _short(value: float) -> float:
-    """Six significant digits: about all that float32 holds."""
-    return float(f"{value:.6g}")
+def _keep(image: str, result: "Caption | CaptionerError", keepers: Sequence[Keeper]) -> bool:
+    """Write a photo's files and report its errors. True if there were none."""
+    if isinstance(result, CaptionerError):
+        log.error("%s", result)
+        return False
+    good = True
+    for keeper in keepers:
+        try:
+            keeper(image, result)
+        except CaptionerError as error:
+            log.error("%s", error)
+            good = False
+    return good

@@ -2,18 +2,14 @@
 
 import argparse
 import json
-import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from captioner import files
 from captioner.cli import options
 from captioner.config import Config
-from captioner.data.dataset import SPLITS, Photo
+from captioner.data.dataset import SPLITS, Dataset
 from captioner.errors import CaptionerError, name_all
-
-log = logging.getLogger(__name__)
 
 LABELS = {f"bleu{n}": f"BLEU-{n}" for n in (1, 2, 3, 4)}
 LABELS |= {"meteor": "METEOR", "rouge_l": "ROUGE-L", "cider": "CIDEr-D"}
@@ -35,6 +31,7 @@ def run(args: argparse.Namespace) -> int:
     limit = Config().updated({"data.limit": args.limit or 0}).data.limit
 
     from captioner.checkpoint import Checkpoint
+    from captioner.data.checks import checked, warn_of
     from captioner.data.features import FeatureCache
     from captioner.data.readers import read_datasets
     from captioner.evaluation.decode import caption_split
@@ -44,10 +41,15 @@ def run(args: argparse.Namespace) -> int:
 
     device = choose_device(args.device)
     model = Checkpoint.load(args.checkpoint)
-    splits = read_datasets(args.data, args.images, limit)
-    split = _choose_split(splits, args.split, name_all(args.data))
+    dataset = read_datasets(args.data, options.hints(args), limit)
+    split = _choose_split(dataset, args.split, name_all(args.data))
+    listed = dataset.split(split)
+    dataset = checked(replace(dataset, photos=listed))
+    warn_of(dataset.problems)
+    if not dataset.photos:
+        raise CaptionerError(f"{name_all(args.data)}: no photo of the {split} split can be used")
     encoder = model.load_encoder(args.encoder_weights).to(device)
-    features = FeatureCache(encoder, encoder.identity()).features(splits[split])
+    features = FeatureCache(encoder, encoder.identity()).features(dataset.photos)
     search = model.config.searching(**changes)
     model.decoder.to(device)
     captions = caption_split(model, features, search)
@@ -70,12 +72,12 @@ def run(args: argparse.Namespace) -> int:
         for key, label in LABELS.items():
             if key in scores:
                 print(f"{label:<8}{scores[key]:6.1f}")
-    return int(len(captions) < len(splits[split]))
+    return int(len(captions) < len({photo.path for photo in listed}))
 
 
-def _choose_split(splits: Mapping[str, Sequence[Photo]], wanted: str | None, source: str) -> str:
-    split = wanted or ("test" if splits["test"] else "val")
-    if not splits[split]:
-        present = " or ".join(name for name in SPLITS if splits[name])
+def _choose_split(dataset: Dataset, wanted: str | None, source: str) -> str:
+    split = wanted or ("test" if dataset.split("test") else "val")
+    if not dataset.split(split):
+        present = " or ".join(name for name in SPLITS if dataset.split(name))
         raise CaptionerError(f"{source}: has no {split} split; try --split {present}")
     return split

@@ -27,7 +27,8 @@ FLAGS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     add = parser.add_argument
-    add("--recipe", default="default", metavar="NAME_OR_TOML", help="default, paper, or a file")
+    add("--recipe", metavar="NAME_OR_TOML", help="default, paper, finetune, or a file")
+    add("--init-from", metavar="CHECKPOINT", help="start from this model, and add the new words")
     add("--encoder", choices=ENCODERS, help="default: resnet50")
     add("--attention", choices=ATTENTIONS, help="default: soft")
     add("--epochs", type=int, metavar="N", help="passes over the training captions")
@@ -41,12 +42,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    config = _config(args)
+    config = _config(args, Config())  # a wrong call is refused before torch is imported
 
+    from captioner.checkpoint import Checkpoint
+    from captioner.data.checks import checked, warn_of
     from captioner.data.features import FeatureCache
     from captioner.data.readers import read_datasets
     from captioner.model.devices import choose_device
     from captioner.model.encoder import Encoder
+    from captioner.training import transfer
     from captioner.training.corpus import build_corpus, training_splits
     from captioner.training.hardware import tune_cpu
     from captioner.training.run import Run
@@ -54,17 +58,24 @@ def run(args: argparse.Namespace) -> int:
 
     tune_cpu()
     device = choose_device(args.device)
-    splits = read_datasets(args.data, args.images, config.data.limit)
-    train, val = training_splits(splits, config.data, args.data)
+    parent = Checkpoint.load(args.init_from) if args.init_from else None
+    if parent:
+        config = _config(args, transfer.inherited_config(parent))
+        transfer.check_fit(parent, config, args.init_from)
+    dataset = read_datasets(args.data, options.hints(args), config.data.limit)
     run = Run(args.out or Path("runs", config.model.attention), config)
     with run.claimed(args.resume):
-        encoder = Encoder(config.encoder).to(device)
-        cache = FeatureCache(encoder, encoder.identity())
+        dataset = checked(dataset)
+        warn_of(dataset.problems)
+        train, val = training_splits(dataset, config.data, args.data)
+        encoder = parent.load_encoder(args.encoder_weights) if parent else Encoder(config.encoder)
+        cache = FeatureCache(encoder.to(device), encoder.identity())
         try:
-            corpus = build_corpus(train, val, cache, config, args.data)
+            known = parent.vocabulary if parent else None
+            corpus = build_corpus(train, val, cache, config, args.data, known)
             sizes = len(corpus.train.photos), len(corpus.val.photos), len(corpus.vocabulary)
             log.info("%d photos to train on, %d to validate on, %d words", *sizes)
-            best = Trainer(run, corpus, encoder.identity(), device).fit()
+            best = Trainer(run, corpus, encoder.identity(), device, parent).fit()
         except KeyboardInterrupt:
             log.info("interrupted: repeat the command with --resume to go on")
             raise
@@ -73,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _config(args: argparse.Namespace) -> Config:
+def _config(args: argparse.Namespace, base: Config) -> Config:
     """The recipe, then the flags, then each --set."""
     flags = {key: getattr(args, flag) for flag, key in FLAGS.items()}
     settings = {key: value for key, value in flags.items() if value is not None}
@@ -82,7 +93,8 @@ def _config(args: argparse.Namespace) -> Config:
         if not equals:
             raise UsageError(f"--set takes KEY=VALUE, not {item!r}")
         settings[key.strip()] = value.strip()
-    config = load_recipe(args.recipe).updated(settings)
+    recipe = args.recipe or ("finetune" if args.init_from else "default")
+    config = load_recipe(recipe, base).updated(settings)
     if config.encoder.weights:  # the checkpoint must find the file from any folder
         config = config.updated({"encoder.weights": os.path.abspath(config.encoder.weights)})
     return config

@@ -8,27 +8,24 @@ from typing import Any
 
 from pycocotools.coco import COCO
 
-from captioner.data.dataset import Photo, image_folder, split_by_name
-from captioner.data.flickr import FOLDERS
+from captioner.data.dataset import SPLIT_NAMES, Dataset, Hints, Photo, split_by_name
+from captioner.data.locating import Locator
 from captioner.errors import CaptionerError
-from captioner.files import read_json
-
-KARPATHY_SPLITS = {"train": "train", "restval": "train", "val": "val", "test": "test"}
 
 
-def read_json_captions(path: Path, images: Path | None) -> list[Photo]:
-    content = read_json(path)
+def read_coco_or_karpathy(content: dict[str, Any], path: Path, hints: Hints) -> Dataset:
     try:
-        reader = _read_coco if "annotations" in content else _read_karpathy
-        return reader(content, path, images)
+        if "annotations" in content:
+            return Dataset(["coco"], _read_coco(content, path, hints))
+        return Dataset(["karpathy"], _read_karpathy(content, path, hints))
     except (KeyError, TypeError, AttributeError) as error:
         detail = f"no {error}" if isinstance(error, KeyError) else "a value of the wrong type"
         raise CaptionerError(
-            f"{path}: neither COCO captions nor a Karpathy split file ({detail})"
+            f"neither COCO captions nor a Karpathy split file ({detail})"
         ) from None
 
 
-def _read_coco(content: Any, path: Path, images: Path | None) -> list[Photo]:
+def _read_coco(content: dict[str, Any], path: Path, hints: Hints) -> list[Photo]:
     """The file's name gives the split and the photos' folder, as in `captions_train2017.json`."""
     coco = COCO()
     coco.dataset = {"images": content["images"], "annotations": content["annotations"]}
@@ -36,27 +33,25 @@ def _read_coco(content: Any, path: Path, images: Path | None) -> list[Photo]:
         coco.createIndex()
 
     part = path.stem.removeprefix("captions_")
-    named = re.search(r"(?<![a-z])(train|val|test)(?:id|idation)?(?![a-z])", part.lower())
-    root = images or (path.parent.parent if path.parent.name == "annotations" else path.parent)
-    folder = image_folder(root, part, f"images/{part}", "images")
-    return [
-        Photo(
-            folder / image["file_name"],
-            tuple(annotation["caption"].strip() for annotation in coco.imgToAnns[image_id]),
-            named[1] if named else split_by_name(image["file_name"]),
-            image_id,
-        )
-        for image_id, image in coco.imgs.items()
-    ]
+    words = re.findall("[a-z]+", part.lower())
+    split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
+    root = path.parent.parent if path.parent.name == "annotations" else path.parent
+    locator = Locator(root, hints.images, [part, f"images/{part}"])
+    photos = []
+    for image_id, image in coco.imgs.items():
+        file = locator.find(image["file_name"])
+        captions = tuple(annotation["caption"].strip() for annotation in coco.imgToAnns[image_id])
+        photos.append(Photo(file, captions, split or split_by_name(file), image_id))
+    return photos
 
 
-def _read_karpathy(content: Any, path: Path, images: Path | None) -> list[Photo]:
-    folder = images or image_folder(path.parent, *FOLDERS)
+def _read_karpathy(content: dict[str, Any], path: Path, hints: Hints) -> list[Photo]:
+    locator = Locator(path.parent, hints.images)
     return [
         Photo(
-            folder / image.get("filepath", "") / image["filename"],
+            locator.find(str(Path(image.get("filepath", ""), image["filename"]))),
             tuple(sentence["raw"].strip() for sentence in image["sentences"]),
-            KARPATHY_SPLITS[image["split"]],
+            SPLIT_NAMES[image["split"]],
             image.get("cocoid", image["filename"]),
         )
         for image in content["images"]

@@ -1,10 +1,18 @@
-"""What every reader gives: photos with their captions as written, in splits."""
+"""What every reader gives: photos with their captions as written, in splits, and what is wrong."""
 
 import hashlib
-from dataclasses import dataclass
+import os
+import unicodedata
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training", "restval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,15 +23,39 @@ class Photo:
     id: int | str  # what COCO's results format calls it
 
 
-def split_by_name(name: str) -> str:
+class Problem(NamedTuple):
+    kind: str  # row, caption, missing, unreadable, duplicate or leaked
+    message: str  # names the file and the cause
+
+
+@dataclass
+class Dataset:
+    formats: list[str] = field(default_factory=list)
+    photos: list[Photo] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    def split(self, name: str) -> list[Photo]:
+        return [photo for photo in self.photos if photo.split == name]
+
+    def add(self, other: "Dataset") -> None:
+        self.formats += [name for name in other.formats if name not in self.formats]
+        self.photos += other.photos
+        self.problems += other.problems
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user has told us about a dataset's layout."""
+
+    images: Path | None = None
+    image_column: str | None = None
+    caption_column: str | None = None
+
+
+def split_by_name(path: Path) -> str:
     """A split for a photo that was given none: 3/4 train, 1/8 val, 1/8 test, as in Flickr8k.
 
-    It follows from the name alone, so adding photos moves no other photo.
+    It follows from the file's name alone, so adding photos moves no other photo.
     """
-    eighth = hashlib.sha256(name.encode()).digest()[0] % 8
-    return {0: "val", 1: "test"}.get(eighth, "train")
-
-
-def image_folder(root: Path, *names: str) -> Path:
-    """The first of the named folders in `root` that exists, or else `root` itself."""
-    return next((root / name for name in names if (root / name).is_dir()), root)
+    name = os.fsencode(unicodedata.normalize("NFC", path.name))
+    return {0: "val", 1: "test"}.get(hashlib.sha256(name).digest()[0] % 8, "train")

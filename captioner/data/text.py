@@ -50,6 +50,16 @@ def join_words(words: Iterable[str]) -> str:
     return _BETWEEN_UNSPACED.sub("", " ".join(words))
 
 
+def has_words(text: str) -> bool:
+    return bool(regex.search(r"[\p{L}\p{N}]", text))
+
+
+def as_sentence(text: str) -> str:
+    """With a capital and a full stop, as alt text is written."""
+    stop = "。" if regex.search(rf"{_UNSPACED}\p{{M}}*$", text) else "."
+    return text[:1].title() + text[1:] + stop
+
+
 class Vocabulary:
     def __init__(self, words: Sequence[str]) -> None:
         self.words = list(words)  # the special tokens come first
@@ -60,6 +70,10 @@ class Vocabulary:
         counts = Counter(word for caption in captions for word in caption)
         ranked = sorted(counts, key=lambda word: (-counts[word], word))
         return cls([*SPECIALS, *(word for word in ranked[:size] if counts[word] >= min_count)])
+
+    def extended(self, other: "Vocabulary") -> "Vocabulary":
+        """Every word here keeps its number, and the other's new words follow."""
+        return Vocabulary([*self.words, *(word for word in other.words if word not in self._ids)])
 
     def __len__(self) -> int:
         return len(self.words)

@@ -1,6 +1,8 @@
 """A frozen convolutional network, cut off before its pooling, turns a photo into annotations."""
 
+import math
 from collections import OrderedDict
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +16,7 @@ from captioner.errors import CaptionerError, UsageError
 from captioner.model.weights import pretrained_weights, weights_hash
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+MAX_GRID = 32
 CPU_BATCH = 4  # larger batches spill out of the processor's cache
 
 
@@ -21,7 +24,7 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, config: EncoderConfig) -> None:
+    def __init__(self, config: EncoderConfig, weights: Mapping[str, Tensor] | None = None) -> None:
         super().__init__()
         self.config = config
         with torch.device("meta"):  # shapes alone: no time goes to weights that we then replace
@@ -30,7 +33,9 @@ class Encoder(nn.Module):
         if self.stage > len(stages):
             raise UsageError(f"encoder.stage is {self.stage}, but {config.name} has {len(stages)}")
         self.trunk = nn.Sequential(OrderedDict(stages[self.stage - 1]))
-        self.weights_hash = self._load_pretrained()
+        self._check_grid()
+        self.pretrained = self._load(weights or pretrained_weights(config))  # before folding
+        self.weights_hash = weights_hash(self.pretrained)
         _fold_batch_norms(self.eval().trunk)
         self.trunk.requires_grad_(False).to(memory_format=torch.channels_last)
         self.register_buffer("mean", 255 * torch.tensor(MEAN))
@@ -39,18 +44,25 @@ class Encoder(nn.Module):
         convolutions = [m for m in self.trunk.modules() if isinstance(m, nn.Conv2d)]
         self.width = convolutions[-1].out_channels
 
-    def _load_pretrained(self) -> str:
-        given = pretrained_weights(self.config)
+    def _check_grid(self) -> None:
+        stride = 2 ** (self.stage + (-1 if self.config.name == "vgg19" else 1))
+        if (side := math.ceil(self.config.size / stride)) > MAX_GRID:
+            raise UsageError(
+                f"encoder.size {self.config.size} at stage {self.stage} gives a grid {side} cells "
+                f"wide; the limit is {MAX_GRID}"
+            )
+
+    def _load(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         wanted = {k: v for k, v in self.trunk.state_dict().items() if v.is_floating_point()}
         for name, blank in wanted.items():
             if getattr(given.get(name), "shape", None) != blank.shape:
                 raise CaptionerError(
-                    f"{self.config.weights}: not torchvision's {self.config.name}: "
-                    f"{name} is missing or has another shape"
+                    f"{self.config.weights or 'the stored encoder'}: not torchvision's "
+                    f"{self.config.name}: {name} is missing or has another shape"
                 )
         weights = {name: given[name].float() for name in wanted}
         self.trunk.load_state_dict(weights, strict=False, assign=True)
-        return weights_hash(weights)
+        return weights
 
     def identity(self) -> dict[str, Any]:
         """All that decides the features. Checkpoints and the feature cache record it."""

@@ -2,14 +2,14 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 from captioner.config import Config, DataConfig
 from captioner.data.batches import Example
-from captioner.data.dataset import Photo, split_by_name
+from captioner.data.dataset import Dataset, Photo, split_by_name
 from captioner.data.features import FeatureCache, Features
 from captioner.data.text import END, SPECIALS, START, Vocabulary, tokenize
 from captioner.errors import CaptionerError, name_all
@@ -43,13 +43,13 @@ class Corpus:
 
 
 def training_splits(
-    splits: Mapping[str, list[Photo]], config: DataConfig, paths: Sequence[Path]
+    dataset: Dataset, config: DataConfig, paths: Sequence[Path]
 ) -> tuple[list[Photo], list[Photo]]:
     """The photos to learn from and to validate on. Test photos take no part."""
-    train, val = splits["train"], splits["val"]
+    train, val = dataset.split("train"), dataset.split("val")
     if not val:
-        val = [photo for photo in train if split_by_name(photo.path.name) == "val"]
-        train = [photo for photo in train if split_by_name(photo.path.name) != "val"]
+        val = [photo for photo in train if split_by_name(photo.path) == "val"]
+        train = [photo for photo in train if split_by_name(photo.path) != "val"]
         if val:
             log.info("there is no validation split: holding out %d training photos", len(val))
     if not (train and val):
@@ -61,12 +61,20 @@ def training_splits(
 
 
 def build_corpus(
-    train: list[Photo], val: list[Photo], cache: FeatureCache, config: Config, paths: Sequence[Path]
+    train: list[Photo],
+    val: list[Photo],
+    cache: FeatureCache,
+    config: Config,
+    paths: Sequence[Path],
+    known: Vocabulary | None = None,
 ) -> Corpus:
+    """`known` is the vocabulary of the model that training starts from, if there is one."""
     limits = config.data
-    words = {p.path: [w for text in p.captions if (w := tokenize(text))] for p in train}
+    words = {p.path: [tokenize(text) for text in p.captions] for p in train}
     captions = [caption for own in words.values() for caption in own]
     vocabulary = Vocabulary.build(captions, limits.min_count, limits.max_vocabulary)
+    if known:
+        vocabulary = known.extended(vocabulary)
     if len(vocabulary) == len(SPECIALS):
         raise CaptionerError(
             f"{name_all(paths)}: no word occurs {limits.min_count} times; lower data.min_count"

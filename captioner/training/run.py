@@ -10,9 +10,10 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from captioner import files
-from captioner.checkpoint import BEST, read_tensors, write_tensors
+from captioner.checkpoint import read_tensors, write_tensors
 from captioner.config import Config
 from captioner.errors import CaptionerError, UsageError, cause
+from captioner.naming import BEST
 from captioner.visual.curves import curves
 from captioner.visual.figures import save_figure
 
@@ -60,6 +61,7 @@ class Run:
                 raise UsageError(
                     f"{self.folder}: already holds a run; {advice}choose another --out"
                 )
+            files.remove_scraps(self.folder)
             yield
 
     def _check_settings(self) -> None:

@@ -17,11 +17,13 @@ from captioner.errors import CaptionerError
 from captioner.evaluation.decode import caption_split
 from captioner.evaluation.metrics import Scorer
 from captioner.model.decoder import Decoder
+from captioner.model.weights import weights_hash
 from captioner.training.corpus import Corpus
 from captioner.training.hardware import random_state, restore_random_state, uses_bfloat16
 from captioner.training.losses import Objective
 from captioner.training.optimizer import Optimizer
 from captioner.training.run import Progress, Run
+from captioner.training.transfer import inherit
 
 log = logging.getLogger(__name__)
 
@@ -30,18 +32,30 @@ SAVE_EVERY = 60  # seconds
 
 class Trainer:
     def __init__(
-        self, run: Run, corpus: Corpus, encoder: dict[str, Any], device: torch.device
+        self,
+        run: Run,
+        corpus: Corpus,
+        encoder: dict[str, Any],
+        device: torch.device,
+        parent: Checkpoint | None = None,
     ) -> None:
         self.run, self.corpus, self.device, self.config = run, corpus, device, run.config
         torch.manual_seed(self.config.train.seed)
         decoder = Decoder(self.config.model, encoder["width"], len(corpus.vocabulary))
         decoder.output_bias.data = _log_frequencies(corpus)
         self.model = Checkpoint(self.config, corpus.vocabulary, decoder, encoder)
+        self.parent = weights_hash(parent.decoder.state_dict()) if parent else ""
+        if parent:
+            inherit(decoder, parent.decoder)
+            self.model = replace(self.model, encoder_weights=parent.encoder_weights)
         self.objective = Objective(self.config.loss)
         self.learnt = nn.ModuleDict({"decoder": decoder, "objective": self.objective}).to(device)
         self.optimizer = Optimizer(decoder, self.config.train)
         self.scorer = Scorer([photo.captions for photo in corpus.val.photos])
-        self.fingerprint = corpus.fingerprint() | {"encoder": encoder["weights_sha256"]}
+        self.fingerprint = corpus.fingerprint() | {
+            "encoder": encoder["weights_sha256"],
+            "starting model": self.parent,
+        }
         self.dtype = (
             torch.bfloat16 if uses_bfloat16(self.config.train.precision, device) else torch.float32
         )
@@ -117,6 +131,8 @@ class Trainer:
             captions = sum(len(example.captions) for example in self.corpus.examples)
             size = {"photos": len(self.corpus.train.photos), "captions": captions}
             record = {"data": self.corpus.names, **size, **row}
+            if self.parent:
+                record["started_from"] = self.parent
             replace(self.model, training=record).save(self.run.best)
         self._save()
         self.run.report(progress)

@@ -1,0 +1,35 @@
+"""Download all that a model needs, so that it then works offline."""
+
+import argparse
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from captioner.cli import options
+from captioner.cli.console import printable
+from captioner.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_checkpoint(parser)
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="also write one checkpoint that holds its encoder, to carry to another machine",
+    )
+    options.add_encoder_weights(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.out and os.path.lexists(args.out):
+        raise UsageError(f"{args.out}: already exists; choose another --out")
+
+    from captioner.checkpoint import Checkpoint
+
+    model = Checkpoint.load(args.checkpoint)
+    encoder = model.load_encoder(args.encoder_weights)
+    if args.out:
+        replace(model, encoder_weights=encoder.pretrained).save(args.out)
+    print(f"{printable(str(args.out or args.checkpoint))} is ready for use offline")
+    return 0

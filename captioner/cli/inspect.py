@@ -1,0 +1,101 @@
+"""Show what a dataset or a checkpoint holds, and what is wrong with it."""
+
+import argparse
+import json
+from pathlib import Path
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+from captioner.cli import options
+from captioner.cli.console import printable
+from captioner.config import DataConfig
+from captioner.errors import UsageError
+
+if TYPE_CHECKING:
+    from captioner.data.dataset import Dataset
+
+WEIGHTS = (".safetensors", ".pth", ".pt", ".ckpt", ".tar", ".bin", ".pkl")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", metavar="PATH", help="a dataset, a checkpoint, a run's folder, or a model's name")
+    options.add_layout(parser)
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("--json", action="store_true", help="print one JSON object")
+    form("--dump", action="store_true", help="print each photo's path and caption")
+
+
+def run(args: argparse.Namespace) -> int:
+    from captioner.data.checks import checked, warn_of
+    from captioner.data.readers import read_datasets
+    from captioner.naming import is_checkpoint
+
+    if is_checkpoint(args.path) or Path(args.path).suffix.lower() in WEIGHTS:
+        if args.dump:
+            raise UsageError(f"{args.path}: --dump takes a dataset, and this is a checkpoint")
+        _print(_checkpoint_facts(args.path), args.json)
+        return 0
+
+    dataset = checked(read_datasets([Path(args.path)], options.hints(args)))
+    if args.dump:
+        warn_of(dataset.problems)
+        for photo in dataset.photos:
+            for caption in photo.captions:
+                print(f"{printable(str(photo.path.absolute()))}\t{printable(caption)}")
+    else:
+        _print(_dataset_facts(dataset), args.json)
+    return int(any(problem.kind != "duplicate" for problem in dataset.problems))
+
+
+def _dataset_facts(dataset: "Dataset") -> dict[str, Any]:
+    from captioner.data.dataset import SPLITS
+    from captioner.data.text import SPECIALS, UNKNOWN, Vocabulary, tokenize
+
+    words = {s: [tokenize(t) for photo in dataset.split(s) for t in photo.captions] for s in SPLITS}
+    lengths = [len(caption) for captions in words.values() for caption in captions] or [0]
+    config = DataConfig()
+    vocabulary = Vocabulary.build(words["train"], config.min_count, config.max_vocabulary)
+    ids = {s: [i for caption in words[s] for i in vocabulary.encode(caption)] for s in SPLITS}
+    return {
+        "format": ", ".join(dataset.formats),
+        "images": len(dataset.photos),
+        "captions": sum(map(len, words.values())),
+        "splits": {split: len(dataset.split(split)) for split in SPLITS},
+        "lengths": {"shortest": min(lengths), "median": median(lengths), "longest": max(lengths)},
+        "vocabulary": {"words": len(vocabulary) - len(SPECIALS), "min_count": config.min_count},
+        "coverage": {s: round(1 - i.count(UNKNOWN) / len(i), 4) for s, i in ids.items() if i},
+        "problems": [problem._asdict() for problem in dataset.problems],
+    }
+
+
+def _checkpoint_facts(name: str) -> dict[str, Any]:
+    from captioner.checkpoint import Checkpoint
+    from captioner.data.text import SPECIALS
+
+    model = Checkpoint.load(name)
+    return {
+        "format": "checkpoint",
+        "parameters": sum(parameter.numel() for parameter in model.decoder.parameters()),
+        "vocabulary": {"words": len(model.vocabulary) - len(SPECIALS)},
+        "encoder": model.encoder | {"stored": bool(model.encoder_weights)},
+        "training": model.training,
+        "config": model.config.settings(),
+    }
+
+
+def _print(facts: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(facts))
+        return
+    for name, value in facts.items():
+        if name == "problems":
+            head, lines = str(len(value)), [f"{p['kind']}: {p['message']}" for p in value]
+        elif isinstance(value, dict):
+            lines = [f"{k} {round(v, 4) if isinstance(v, float) else v}" for k, v in value.items()]
+            head, lines = (", ".join(lines), []) if len(lines) <= 3 else ("", lines)
+        else:
+            head, lines = str(value), []
+        print(printable(f"{name:<12}{head}".rstrip()))
+        for line in lines:
+            print(f"  {printable(line)}")

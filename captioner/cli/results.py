@@ -1,0 +1,81 @@
+"""A photo's result as lines of text, as JSON, and as a row of CSV."""
+
+import csv
+import io
+import json
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from captioner.cli.console import printable
+from captioner.data.text import as_sentence
+from captioner.errors import CaptionerError
+
+if TYPE_CHECKING:
+    from captioner.api import Caption
+
+
+@dataclass(frozen=True)
+class Style:
+    top: int
+    maps: bool
+    sentence: bool
+
+    def text(self, caption: "Caption") -> str:
+        return as_sentence(caption.text) if self.sentence else caption.text
+
+    def lines(self, image: str, result: "Caption | CaptionerError") -> str:
+        """`path<TAB>caption` for each of the best captions, and then any unknown words."""
+        if isinstance(result, CaptionerError):
+            return ""  # it goes to standard error
+        rows = [[image, self.text(caption)] for caption in (result, *result.alternatives)]
+        if unknown := [word for word, new in zip(result.words, result.unknown, strict=True) if new]:
+            rows[0].append("unknown: " + " ".join(unknown))
+        return "".join("\t".join(map(printable, row)) + "\n" for row in rows)
+
+    def json(self, image: str, result: "Caption | CaptionerError") -> str:
+        if isinstance(result, CaptionerError):
+            return json.dumps({"image": image, "error": str(result)}) + "\n"
+        record = {"image": image} | self._fields(result)
+        if self.top > 1:
+            record["alternatives"] = [self._fields(other) for other in result.alternatives]
+        return json.dumps(record) + "\n"
+
+    def csv_header(self) -> str:
+        """With the byte-order mark by which Excel knows UTF-8."""
+        others = [f"caption_{rank}" for rank in range(2, self.top + 1)]
+        return "\ufeff" + _csv_row(["image", "caption", "log_prob", "error", *others])
+
+    def csv(self, image: str, result: "Caption | CaptionerError") -> str:
+        if isinstance(result, CaptionerError):
+            cells: list[str | float] = [image, "", "", str(result)]
+        else:
+            others = map(self.text, result.alternatives)
+            cells = [image, self.text(result), _short(result.log_prob), "", *others]
+        return _csv_row(cells + [""] * (3 + self.top - len(cells)))
+
+    def _fields(self, result: "Caption") -> dict[str, Any]:
+        words = []
+        for i, word in enumerate(result.words):
+            entry: dict[str, Any] = {"word": word, "probability": _short(result.probabilities[i])}
+            if result.unknown[i]:
+                entry["unknown"] = True
+            if self.maps:
+                entry["attention"] = [[*map(_short, row)] for row in result.attention[i].tolist()]
+            words.append(entry)
+        return {"caption": self.text(result), "log_prob": _short(result.log_prob), "words": words}
+
+
+def _csv_row(cells: "list[Any]") -> str:
+    def as_text(cell: str | float) -> str | float:
+        """A spreadsheet would run a cell that starts like a formula; an apostrophe stops it."""
+        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if risky else cell
+
+    row = io.StringIO()
+    csv.writer(row).writerow(map(as_text, cells))
+    return row.getvalue()
+
+
+def _short(value: float) -> float:
+    """Six significant digits: about all that float32 holds."""
+    return float(f"{value:.6g}")

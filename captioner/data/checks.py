@@ -1,0 +1,109 @@
+"""Everything that is wrong with a dataset's photos and captions, found at once before long work."""
+
+import hashlib
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from tqdm import tqdm
+
+from captioner.config import MAX_CHARACTERS
+from captioner.data.dataset import SPLITS, Dataset, Photo, Problem
+from captioner.data.images import load_photo
+from captioner.data.text import has_words
+from captioner.errors import CaptionerError, cause
+
+log = logging.getLogger(__name__)
+
+SHOWN = 5  # problems of each kind, where they are not the point of the command
+THREADS = min(4, os.cpu_count() or 1)  # each may hold a whole decoded photo
+CHUNK = 64
+
+
+def checked(dataset: Dataset) -> Dataset:
+    """The dataset that training and evaluation use, with all its problems.
+
+    A photo that is in two splits, under any name, stays only in the one that is more held out.
+    """
+    problems = list(dataset.problems)
+    photos = [kept for photo in dataset.photos if (kept := _with_good_captions(photo, problems))]
+
+    digests = {}
+    paths = list(dict.fromkeys(photo.path for photo in photos))
+    for path, found in zip(paths, _examine_all(paths), strict=True):
+        if isinstance(found, Problem):
+            problems.append(found)
+        else:
+            digests[path] = found
+    photos = [photo for photo in photos if photo.path in digests]
+
+    originals: dict[bytes, Photo] = {}
+    for photo in sorted(photos, key=lambda photo: -SPLITS.index(photo.split)):
+        originals.setdefault(digests[photo.path], photo)
+    kept_photos: dict[Path, Photo] = {}
+    for photo in photos:
+        original = originals[digests[photo.path]]
+        if photo.split != original.split:
+            twin = f"{original.path} in {original.split}"
+            problems.append(
+                Problem("leaked", f"{photo.path}: left out of {photo.split}: it is {twin}")
+            )
+            continue
+        if photo is not original:
+            problems.append(
+                Problem("duplicate", f"{photo.path}: the same photo as {original.path}")
+            )
+        if earlier := kept_photos.get(photo.path):
+            new = tuple(text for text in photo.captions if text not in earlier.captions)
+            photo = replace(earlier, captions=earlier.captions + new)
+        kept_photos[photo.path] = photo
+    return Dataset(dataset.formats, list(kept_photos.values()), problems)
+
+
+def warn_of(problems: Sequence[Problem]) -> None:
+    seen: Counter[str] = Counter()
+    for kind, message in problems:
+        seen[kind] += 1
+        if seen[kind] <= SHOWN:
+            log.warning("%s", message)
+    if more := sum(max(0, count - SHOWN) for count in seen.values()):
+        log.warning("and %d more problems; `captioner inspect` lists them all", more)
+
+
+def _with_good_captions(photo: Photo, problems: list[Problem]) -> Photo | None:
+    good = []
+    for text in photo.captions or ("",):
+        if len(text) > MAX_CHARACTERS:
+            fault = f"a caption is past the limit of {MAX_CHARACTERS:,} characters"
+        elif not has_words(text):
+            fault = f"the caption {text!r} has no words" if text else "a caption is empty"
+        else:
+            good.append(text)
+            continue
+        problems.append(Problem("caption", f"{photo.path}: {fault}"))
+    return replace(photo, captions=tuple(good)) if good else None
+
+
+def _examine_all(paths: Sequence[Path]) -> Iterator[bytes | Problem]:
+    with ThreadPoolExecutor(THREADS) as pool:  # in chunks, so that Ctrl-C need not wait for all
+        chunks = (paths[first : first + CHUNK] for first in range(0, len(paths), CHUNK))
+        results = (found for chunk in chunks for found in pool.map(_examine, chunk))
+        yield from tqdm(results, "checking", len(paths), leave=False, unit="photo", disable=None)
+
+
+def _examine(path: Path) -> bytes | Problem:
+    """The digest of a photo that decodes."""
+    if not os.path.isfile(path):
+        return Problem("missing", f"{path}: no such photo")
+    try:
+        load_photo(path, 1)
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except CaptionerError as error:
+        return Problem("unreadable", str(error))
+    except OSError as error:
+        return Problem("unreadable", f"{path}: {cause(error)}")

@@ -1,0 +1,137 @@
+"""Long jobs: their files, and what a kill or a full disk does to them."""
+
+import csv
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from conftest import ROOT, make, square_photo
+from safetensors.torch import load_file
+
+
+def start(*args):
+    call = [sys.executable, "-m", "captioner", *map(str, args)]
+    return subprocess.Popen(call, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+def kill_once_it_writes(call, file, delay):
+    def version():
+        return file.stat().st_mtime_ns if file.exists() else None
+
+    before, process = version(), start(*call)
+    while version() == before and process.poll() is None:
+        time.sleep(0.002)
+    time.sleep(delay)
+    process.kill()
+    process.communicate()
+    assert process.returncode not in (0, 1, 2), "it ended before it could be killed"
+
+
+def test_training_killed_three_times_ends_with_the_same_weights(cli, toy_call, tmp_path):
+    call = [*toy_call, "--attention", "hard", "--epochs", 8, "--resume", "--out"]
+    cli(*call, tmp_path / "whole")
+    rng, killed = random.Random(0), tmp_path / "killed"
+    for _ in range(3):
+        kill_once_it_writes([*call, killed], killed / "state.safetensors", rng.uniform(0, 0.3))
+    assert cli(*call, killed)[0] == 0
+    for name in ("best.safetensors", "state.safetensors"):
+        expected = load_file(tmp_path / "whole" / name)
+        torch.testing.assert_close(load_file(killed / name), expected, rtol=0, atol=0)
+
+
+def test_captioning_killed_three_times_gives_the_same_rows(cli, toy_run, toy_data, tmp_path):
+    call = ["caption", "gone.jpg", *[toy_data] * 6, "--checkpoint", toy_run, "--resume", "--output"]
+    cli(*call, tmp_path / "whole.csv")
+    rng, killed = random.Random(0), tmp_path / "killed.csv"
+    for _ in range(3):
+        kill_once_it_writes([*call, killed], killed, rng.uniform(0, 0.1))
+        with killed.open("a") as file:
+            file.write('half a row,"')
+    assert cli(*call, killed)[0] == 1  # it remembers gone.jpg
+    assert killed.read_bytes() == (tmp_path / "whole.csv").read_bytes()
+
+
+def test_a_full_disk_gets_one_line_and_the_job_resumes(
+    cli, toy_run, toy_data, tmp_path, monkeypatch
+):
+    call = ["caption", toy_data, "--checkpoint", toy_run, "--resume", "--output"]
+    cli(*call, tmp_path / "whole.jsonl")
+    room = iter(range(7))
+
+    def fsync(_):
+        if next(room, None) is None:
+            raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        status, _, (error,) = cli(*call, tmp_path / "cut.jsonl")
+    assert (status, "cut.jsonl" in error, "No space" in error) == (1, True, True)
+    assert cli(*call, tmp_path / "cut.jsonl")[0] == 0
+    assert (tmp_path / "cut.jsonl").read_text() == (tmp_path / "whole.jsonl").read_text()
+
+
+def test_an_output_is_neither_replaced_unasked_nor_resumed_as_another(
+    cli, toy_run, toy_data, tmp_path
+):
+    first, second, out = toy_data / "Images/0.png", toy_data / "Images/1.png", tmp_path / "o.jsonl"
+    call = ["caption", "--checkpoint", toy_run, "--output", out]
+    cli(*call, first)
+    before = out.read_text()
+    for more, message in [
+        ([second], "already exists"),
+        ([second, "--resume"], "photos are not those"),
+        ([first, "--resume", "--beam-size", 1], "beam_size was None, is now 1"),
+    ]:
+        status, _, (error,) = cli(*call, *more)
+        assert (status, message in error, out.read_text()) == (2, True, before)
+    assert cli(*call, second, "--overwrite")[0] == 0
+    assert json.loads(out.read_text())["image"] == str(second)
+
+
+def test_csv_cells_stay_text(cli, toy_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(make(tmp_path, {"=SUM(1,2).png": square_photo("red", 0)}))
+    cli(
+        "caption",
+        "=SUM(1,2).png",
+        "@gone",
+        "--checkpoint",
+        toy_run,
+        "--output",
+        "o.csv",
+        "--top",
+        2,
+    )
+    with open("o.csv", encoding="utf-8-sig", newline="") as file:
+        good, bad = csv.DictReader(file)
+    assert (good["image"], bad["image"], bad["error"][:6]) == ("'=SUM(1,2).png", "'@gone", "'@gone")
+    assert float(good["log_prob"]) < 0 and "red" in good["caption"]
+    assert (good["caption_2"] != "", bad["caption_2"]) == (True, "")
+
+
+def test_sidecars_replace_nothing_unasked(cli, toy_run, tmp_path):
+    red, blue = square_photo("red", 0), square_photo("blue", 0)
+    make(tmp_path, {"a.bmp": red, "a.png": blue, "b.png": blue, "b.txt": "mine"})
+    call = ["caption", tmp_path, "--checkpoint", toy_run, "--sidecar", "--sentence"]
+    status, _, errors = cli(*call)
+    assert (status, len(errors), (tmp_path / "b.txt").read_text()) == (1, 2, "mine")
+    cli(*call, "--overwrite")
+    for name, colour in (("a.txt", "red"), ("b.txt", "blue")):
+        text = (tmp_path / name).read_text()
+        assert text.startswith(f"A big {colour} square") and text.endswith(".\n")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX pipes and signals")
+@pytest.mark.parametrize(("stop", "status"), [("close the pipe", 141), ("terminate", 130)])
+def test_a_closed_pipe_and_sigterm_end_quietly(toy_run, toy_data, stop, status):
+    with start("caption", *[toy_data] * 50, "--checkpoint", toy_run) as process:
+        process.stdout.readline()
+        if stop == "terminate":
+            process.terminate()
+            process.stdout.read()
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", status)
