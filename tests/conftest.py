@@ -91,6 +91,7 @@ def toy_data(tmp_path_factory):
 def toy_call(toy_data, toy_weights):
     """The arguments of a training run that takes a second or two."""
     settings = ["encoder.size=32", "encoder.stage=2", "train.precision=float32"]
+    settings += ["model.dropout=0.1", "model.channel_dropout=0.05", "loss.consensus=0"]
     settings += [f"model.{layer}_size=32" for layer in ("annotation", "embedding", "state")]
     call = ["train", "--data", toy_data, "--encoder", "resnet18", "--encoder-weights", toy_weights]
     call += ["--epochs", 4, "--batch-size", 18, "--lr", 0.02, "--device", "cpu"]

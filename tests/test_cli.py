@@ -65,7 +65,7 @@ def test_a_files_name_cannot_command_the_terminal(cli, toy_run, photos):
         ("caption a.jpg --checkpoint nowhere", 1, "nowhere: no such checkpoint"),
         ("train --data nowhere", 1, "nowhere: No such file"),
         ("train --data d --set epochs", 2, "KEY=VALUE"),
-        ("train --data d --recipe nowhere", 2, "default, paper"),
+        ("train --data d --recipe nowhere", 2, "default, finetune, paper"),
     ],
 )
 def test_a_mistake_gets_one_line(cli, call, status, message):

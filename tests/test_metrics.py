@@ -30,7 +30,7 @@ def toolkit_scores(references, captions):
 
 
 def one_against_the_rest(folder):
-    photos = read_datasets([folder])["val"]
+    photos = read_datasets([folder]).split("val")
     return [photo.captions[0] for photo in photos], [photo.captions[1:] for photo in photos]
 
 
@@ -80,3 +80,8 @@ def test_words_match_stanfords_tokeniser():
     ]
     expected = [own[0].split() for own in toolkit_tokens([[text] for text in texts]).values()]
     assert [treebank_words(text) for text in texts] == expected
+
+
+def test_unspaced_captions_are_scored_by_character():
+    scores = Scorer([["一只狗在跑。"], ["两只猫在睡觉"]])(["一只狗在跑", "两只猫在吃饭"])
+    assert scores["bleu1"] == pytest.approx(100 * 9 / 11)

@@ -33,7 +33,8 @@ def test_the_saved_picture_is_lit_where_the_model_looked(tmp_path, floor):
     box = figure.axes[2].bbox
     panel = picture.crop((box.x0, picture.height - box.y1, box.x1, picture.height - box.y0))
     cells = np.asarray(panel.resize((4, 4), Image.Resampling.BOX))
-    assert np.argwhere(cells > 130).tolist() == [[1, 3]]
+    assert np.argwhere(cells > 200).tolist() == [[1, 3]]
+    assert cells[:, :2].max() < 110
 
 
 def test_soft_maps_are_smooth_and_hard_ones_are_not():

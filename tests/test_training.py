@@ -50,7 +50,7 @@ def test_a_run_leaves_its_model_recipe_log_and_curves(toy_run):
     ],
 )
 def test_each_model_learns_to_name_the_colour(cli, toy_call, tmp_path, options):
-    assert cli(*toy_call, *options, "--out", tmp_path)[0] == 0
+    assert cli(*toy_call, *options, "--epochs", 6, "--out", tmp_path)[0] == 0
     model = Captioner.load(tmp_path)
     named = [colour in model.caption(square_photo(colour, 1)).words for colour in COLOURS]
     assert named == [True] * 4

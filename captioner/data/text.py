@@ -50,6 +50,11 @@ def join_words(words: Iterable[str]) -> str:
     return _BETWEEN_UNSPACED.sub("", " ".join(words))
 
 
+def space_out(text: str) -> str:
+    """Put spaces round each character of an unspaced script, for metrics that count words."""
+    return regex.sub(rf"{_UNSPACED}\p{{M}}*", r" \g<0> ", text)
+
+
 def has_words(text: str) -> bool:
     return bool(regex.search(r"[\p{L}\p{N}]", text))
 
