@@ -90,7 +90,7 @@ def test_an_interrupted_run_resumes_to_the_very_same_weights(
 
 
 def test_the_best_epoch_is_kept_and_a_stale_run_stops(cli, toy_call, tmp_path, monkeypatch):
-    script_cider(monkeypatch, 1.0, 5.0, 4.0, 5.0, 9.0)
+    script_cider(monkeypatch, 5.0, 5.0, 4.0, 4.5, 9.0)
     cli(*toy_call, "--epochs", 9, "--limit", 20, "--set", "train.patience=2", "--out", tmp_path)
     assert len(history(tmp_path)) == 4
     assert Checkpoint.load(tmp_path).training["epoch"] == 2

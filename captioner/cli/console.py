@@ -40,4 +40,6 @@ def start_logging() -> None:
     log.setLevel(logging.INFO)
     logging.getLogger("huggingface_hub").addFilter(lambda record: False)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # A pipe or a file gets UTF-8, which Windows would not choose by itself.
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")

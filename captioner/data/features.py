@@ -101,7 +101,8 @@ class FeatureCache:
                 f"{self.folder}: the features need {needed / 1e9:.1f} GB and {free / 1e9:.1f} GB "
                 "are free; set CAPTIONER_CACHE to a folder on a larger disk"
             )
-        log.info("encoding %d photos: %.2f GB in %s", len(missing), needed / 1e9, self.folder)
+        size = tqdm.format_sizeof(needed, "B")
+        log.info("encoding %d photos: %s in %s", len(missing), size, self.folder)
         with (self.folder / "rows").open("ab") as rows, (self.folder / "keys").open("ab") as keys:
             rows.truncate(len(index) * self.row_bytes)  # what a killed run left unfinished
             keys.truncate(len(index) * KEY_BYTES)

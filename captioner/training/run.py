@@ -34,7 +34,8 @@ class Progress:
 
     @property
     def best(self) -> dict[str, float]:
-        return max(self.history, key=lambda row: row["val_cider"])
+        """The later of equals: a tiny validation set may score every epoch alike."""
+        return max(reversed(self.history), key=lambda row: row["val_cider"])
 
 
 class Run:
@@ -99,4 +100,6 @@ class Run:
         if progress.history:
             lines = "".join(json.dumps(row) + "\n" for row in progress.history)
             files.write(self.folder / "metrics.jsonl", lines)
-            save_figure(curves(progress.history), self.folder / "curves.png")
+            save_figure(
+                curves(progress.history, progress.best["epoch"]), self.folder / "curves.png"
+            )

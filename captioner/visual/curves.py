@@ -13,10 +13,9 @@ PANELS = {
 }
 
 
-def curves(history: Sequence[Mapping[str, float]]) -> Figure:
+def curves(history: Sequence[Mapping[str, float]], best: float) -> Figure:
     figure = Figure((9, 6), dpi=120, layout="constrained")
     epochs = [row["epoch"] for row in history]
-    best = max(history, key=lambda row: row["val_cider"])["epoch"]
     for axes, (title, series) in zip(figure.subplots(2, 2).flat, PANELS.items(), strict=True):
         for key, label in series.items():
             axes.plot(epochs, [row[key] for row in history], marker="o", markersize=4, label=label)

@@ -1,0 +1,60 @@
+"""The bundled models with their real encoder, which the first run downloads."""
+
+import numpy as np
+import pytest
+from conftest import SAMPLES
+from PIL import ExifTags, Image
+
+from captioner import Captioner
+from captioner.naming import bundled
+
+CAT = Image.open(SAMPLES / "cat.jpg").convert("RGB")
+
+
+@pytest.fixture(scope="module", params=["soft", "hard"])
+def model(request):
+    return Captioner.load(request.param)
+
+
+@pytest.fixture(scope="module")
+def soft():
+    return Captioner.load()
+
+
+def test_they_are_small():
+    assert {name: path.stat().st_size < 15e6 for name, path in bundled().items()} == {
+        "hard": True,
+        "soft": True,
+    }
+
+
+def test_they_know_a_cat_and_a_man_in_a_grey_photo(model):
+    assert "cat" in model.caption(CAT).words
+    assert "man" in model.caption(SAMPLES / "photographer.jpg").words
+
+
+def test_a_photo_gets_the_same_caption_alone_and_in_a_batch(model):
+    photos = sorted(SAMPLES.iterdir())
+    for photo, together in zip(photos, model.caption_many(photos), strict=True):
+        alone = model.caption(photo)
+        assert alone.words == together.words
+        np.testing.assert_allclose(alone.attention, together.attention, atol=1e-3)
+
+
+@pytest.mark.parametrize(("row", "column"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_the_map_for_cat_follows_the_cat_round_a_wide_photo(model, row, column):
+    photo = Image.new("RGB", (2 * CAT.width, 2 * CAT.height), "grey")
+    photo.paste(CAT, (column * CAT.width, row * CAT.height))
+    weights = model.explain(photo, "a cat").attention[1]
+    assert weights[3 * row : 3 * row + 4, 3 * column : 3 * column + 4].sum() > 0.6
+
+
+def test_rotated_cmyk_and_16_bit_copies_get_the_plain_photos_attention(soft, tmp_path):
+    grey, exif = CAT.convert("L"), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    CAT.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "rotated.png", exif=exif)
+    CAT.convert("CMYK").save(tmp_path / "cmyk.tif")
+    Image.fromarray(np.asarray(grey).astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    for name, plain in {"rotated.png": CAT, "cmyk.tif": CAT, "deep.png": grey}.items():
+        expected = soft.caption(plain).attention
+        np.testing.assert_allclose(soft.caption(tmp_path / name).attention, expected, atol=1e-6)
