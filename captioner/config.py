@@ -61,13 +61,15 @@ class ModelConfig:
     query_word: bool = True
     feed_mean: bool = True
     dropout: float = number(0.3, 0.0, 0.95)
-    channel_dropout: float = number(0.4, 0.0, 0.95)
+    channel_dropout: float = number(0.3, 0.0, 0.95)
+    word_dropout: float = number(0.1, 0.0, 0.95)
 
 
 @dataclass(frozen=True)
 class LossConfig:
     label_smoothing: float = number(0.1, 0.0, 0.9)
     consensus: float = number(1.0, 0.0, 4.0)
+    bag_of_words: float = number(0.5, 0.0)
     penalty: float = number(0.02, 0.0)  # λ
     estimator: str = choice("straight-through", "reinforce")
     samples: int = number(1, 1, 64)  # N
@@ -78,7 +80,7 @@ class LossConfig:
 
 @dataclass(frozen=True)
 class TrainConfig:
-    epochs: int = number(12, 1)
+    epochs: int = number(10, 1)
     batch_size: int = number(160, 1)  # captions
     lr: float = number(0.003, 0.0)
     schedule: str = choice("one-cycle", "constant")
@@ -94,6 +96,7 @@ class SearchConfig:
     beam_size: int = number(3, 1, 100)
     length_penalty: float = number(0.7, 0.0, 10.0)
     max_words: int = number(30, 1, MAX_WORDS)
+    no_repeat: int = number(3, 0, MAX_WORDS)  # no run of this many words comes twice; 0: any may
     location: str = choice(*LOCATIONS)
 
 

@@ -43,7 +43,7 @@ def test_entropy_by_hand():
     assert alpha.grad.isfinite().all()
 
 
-def test_the_soft_loss_of_a_batch_is_the_mean_of_torchs_cross_entropy_plus_the_penalty():
+def test_the_soft_loss_of_a_batch_is_the_weighted_mean_of_its_captions_terms():
     decoder, features = tiny_decoder(), torch.randn(2, 4, 5)
     batch = [
         Example(0, [[START, 5, END], CAPTION], [0.5, 1.5]),
@@ -56,9 +56,13 @@ def test_the_soft_loss_of_a_batch_is_the_mean_of_torchs_cross_entropy_plus_the_p
             nll = torch.nn.functional.cross_entropy(
                 log_probs, torch.tensor(ids[1:]), reduction="sum", label_smoothing=0.2
             )
-            expected.append(weight * (nll + 0.7 * ((1 - seen.alpha.sum(0)) ** 2).sum()))
+            penalty = ((1 - seen.alpha.sum(0)) ** 2).sum()
+            _, mean = decoder.project(photo[None])
+            bag = decoder.predict(torch.zeros(1, 7), torch.zeros(1, 8), mean)[0, ids[1:]]
+            expected.append(weight * (nll + 0.7 * penalty - 0.3 * bag.sum()))
 
-    loss, _ = Objective(LossConfig(label_smoothing=0.2, penalty=0.7))(decoder, features, batch)
+    config = LossConfig(label_smoothing=0.2, penalty=0.7, bag_of_words=0.3)
+    loss, _ = Objective(config)(decoder, features, batch)
 
     torch.testing.assert_close(loss, torch.stack(expected).mean())
 
@@ -85,7 +89,8 @@ def test_the_mean_reinforce_gradient_is_the_exact_gradient(baseline):
 
     def error(reinforce):
         config = {"estimator": "reinforce", "expectation": 0.0, "entropy": 0.0, "samples": 50}
-        objective = Objective(LossConfig(label_smoothing=0.0, reinforce=reinforce, **config))
+        config |= {"label_smoothing": 0.0, "bag_of_words": 0.0}
+        objective = Objective(LossConfig(reinforce=reinforce, **config))
         objective.baseline.fill_(baseline)
         loss, _ = objective(decoder, features, [Example(0, [CAPTION] * 6000, [1.0] * 6000)])
         gap = gradient(loss, decoder) - exact

@@ -24,6 +24,11 @@ def next_log_probs(decoder, features, words):
     return decoder(features, caption, decoder.locate("likeliest"))[0][-1].tolist()
 
 
+def repeats(words, n):
+    runs = [tuple(words[i : i + n]) for i in range(len(words) - n + 1)]
+    return len(set(runs)) < len(runs)
+
+
 @pytest.mark.parametrize("attention", ATTENTIONS)
 @pytest.mark.parametrize("penalty", [0.0, 1.0])
 def test_a_wide_beam_equals_exhaustive_search(attention, penalty):
@@ -44,8 +49,8 @@ def test_a_wide_beam_equals_exhaustive_search(attention, penalty):
 
 
 @settings(max_examples=40)
-@given(st.integers(0, 10**6), st.integers(1, 5), st.sampled_from(ATTENTIONS))
-def test_a_narrow_beam_equals_a_plain_list_of_beams(seed, width, attention):
+@given(st.integers(0, 10**6), st.integers(1, 5), st.sampled_from(ATTENTIONS), st.integers(0, 3))
+def test_a_narrow_beam_equals_a_plain_list_of_beams(seed, width, attention, n):
     decoder, features = tiny_decoder(attention, seed=seed), torch.randn(1, 4, 5)
     beams, ended = [(0.0, [])], []
     for t in range(5):
@@ -53,12 +58,15 @@ def test_a_narrow_beam_equals_a_plain_list_of_beams(seed, width, attention):
         for total, words in beams:
             log_probs = next_log_probs(decoder, features, words)
             grown += [(total + log_probs[w], [*words, w]) for w in WORDS + (END,) * (t > 0)]
+        grown = [beam for beam in grown if not (n and repeats(beam[1], n))]
         kept = sorted(grown, reverse=True)[: width - len(ended)]
         ended += [(total, words[:-1]) for total, words in kept if words[-1] == END]
         beams = [beam for beam in kept if beam[1][-1] != END]
     expected = [words for _, words in sorted(ended, reverse=True) + beams]
 
-    (found,) = search(decoder, features, beam_size=width, max_words=5, length_penalty=0.0)
+    (found,) = search(
+        decoder, features, beam_size=width, max_words=5, length_penalty=0.0, no_repeat=n
+    )
 
     assert [h.words for h in found] == expected
 
@@ -82,6 +90,15 @@ def test_a_photo_gets_the_same_captions_alone_and_in_a_batch(attention):
     alone = [[h.words for h in search(decoder, f[None], max_words=8)[0]] for f in features]
     assert together == alone
     assert len({str(captions) for captions in together}) > 1
+
+
+@pytest.mark.parametrize("n", [0, 1, 2, 3])
+def test_a_model_that_would_stutter_repeats_no_run_of_n_words(n):
+    decoder = tiny_decoder()
+    decoder.output_bias.data[3] = 50
+    ((best, *_),) = search(decoder, torch.randn(1, 4, 5), max_words=8, beam_size=1, no_repeat=n)
+    assert best.words[: n or 8] == [3] * (n or 8)
+    assert not (n and repeats(best.words, n))
 
 
 def test_banned_words_never_appear_however_likely():

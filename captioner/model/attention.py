@@ -17,6 +17,7 @@ class Memory:
     """What the rows attend to. It is computed once per photo, and a photo's rows share it."""
 
     annotations: Tensor  # (P, L, D) a_i
+    mean: Tensor  # (P, D)
     keys: Tensor  # (P, L, A) the head's view of them
     slots: Tensor  # (N,) each row's place in a P × width table
     width: int

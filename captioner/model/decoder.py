@@ -50,6 +50,7 @@ class Decoder(nn.Module):
         self.project = Projection(feature_size, config)
         self.initial_state = nn.Sequential(nn.Linear(annotation, 2 * state), nn.Tanh())
         self.embedding = nn.Embedding(vocabulary_size, embedding)
+        self.word_dropout = Dropout(config.word_dropout)
         self.attention = HEADS[config.attention](config, annotation)
         self.gate = nn.Linear(state, 1)
 
@@ -72,7 +73,7 @@ class Decoder(nn.Module):
     def start(self, features: Tensor, slots: Tensor, width: int) -> tuple[Memory, State]:
         """Do each photo's work once. `features` is the encoder's output, (P, L, C)."""
         annotations, mean = self.project(features)
-        memory = Memory(annotations, self.attention.keys(annotations), slots, width)
+        memory = Memory(annotations, mean, self.attention.keys(annotations), slots, width)
         hidden, cell = self.initial_state(mean).chunk(2, 1)
         bias = self.lstm_from_mean(mean) if self.lstm_from_mean else mean.new_zeros(len(mean), 1)
         # index_select, since the gradient of plain indexing sums in no fixed order across threads.
@@ -81,6 +82,7 @@ class Decoder(nn.Module):
 
     def embed(self, words: Tensor) -> Word:
         embedded = self.embedding(words)
+        embedded = embedded * self.word_dropout(torch.ones_like(embedded[:, :1]))
         return Word(embedded, self.lstm_from_word(embedded), self.attention.cue(embedded))
 
     def step(
@@ -104,9 +106,18 @@ class Decoder(nn.Module):
         weight = (self.output or self.embedding).weight
         return F.linear(self.dropout(mixed), weight, self.output_bias).log_softmax(1)
 
+    def guess(self, context: Tensor) -> Tensor:
+        """log p(y | z): the deep output layer with no state and no last word, (N, V)."""
+        hidden = context.new_zeros(len(context), self.config.state_size)
+        return self.predict(context.new_zeros(()), hidden, context)
+
     def forward(self, features: Tensor, captions: Packed, locate: Locate) -> tuple[Tensor, Glimpse]:
         """Follow given captions. Returns log-probabilities, (W, V), and the W glimpses."""
-        memory, state = self.start(features, captions.slots, captions.width)
+        return self.unroll(*self.start(features, captions.slots, captions.width), captions, locate)
+
+    def unroll(
+        self, memory: Memory, state: State, captions: Packed, locate: Locate
+    ) -> tuple[Tensor, Glimpse]:
         words = self.embed(captions.inputs)
         hiddens, glimpses = [], []
         for parts in zip(*(part.split(captions.sizes) for part in words), strict=True):

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from captioner.config import ModelConfig
 from captioner.model.dropout import Dropout
 
-SCALE = 0.25  # AdamW moves a wide layer's output fast; smaller inputs slow it to suit the rest
+SCALE = 0.3  # AdamW moves a wide layer's output fast; smaller inputs slow it to suit the rest
 
 
 class Projection(nn.Module):
@@ -22,12 +22,14 @@ class Projection(nn.Module):
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """(P, L, C) to the annotations (P, L, D) and their mean (P, D)."""
         # A channel goes from the whole photo at once, or neighbouring cells would restore it.
-        kept = self.dropout(torch.ones_like(features[:, :1]))
+        # The norm comes after, which leaves the photo a little louder outside training.
+        features = features * self.dropout(torch.ones_like(features[:, :1]))
         # Pooled before it is normalised, so that strong cells count for more than faint ones.
         mean = features.mean(1, keepdim=True)
-        return self._project(features, kept), self._project(mean, kept).squeeze(1)
+        return self._project(features), self._project(mean).squeeze(1)
 
-    def _project(self, values: Tensor, kept: Tensor) -> Tensor:
+    def _project(self, values: Tensor) -> Tensor:
         if not self.linear:
-            return values * kept
-        return self.linear(F.layer_norm(values, values.shape[2:]) * (SCALE * kept))
+            return values
+        scale = values.new_full(values.shape[2:], SCALE)
+        return self.linear(F.layer_norm(values, scale.shape, scale))

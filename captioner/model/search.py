@@ -54,7 +54,7 @@ def beam_search(
 
     totals = torch.full((photos, width), -math.inf, device=device)  # −∞ marks a closed beam
     totals[:, 0] = 0
-    words = torch.full((photos, width), start, device=device)
+    said = torch.full((photos * width, 1), start, device=device)  # each beam's words so far
     state_rows = torch.arange(photos * width, device=device)  # where each beam's state is
     unfinished = torch.full((photos, 1), width, device=device)
     history: list[tuple[Tensor, ...]] = []
@@ -63,13 +63,13 @@ def beam_search(
         slots = totals.flatten().isfinite().nonzero()[:, 0]  # only open beams take a step
         if len(slots) == 0:
             break
-        word = decoder.embed(words.flatten()[slots])
+        word = decoder.embed(said[slots, -1])
         state = state.rows(state_rows.flatten()[slots])
         state, glimpse = decoder.step(word, state, memory.rows(slots), locate)
-        log_probs = decoder.predict(
-            word.embedded, state.hidden, glimpse.context
-        ).float()  # (rows, V)
-        log_probs.index_fill_(1, forbidden, -math.inf)
+        log_probs = decoder.predict(word.embedded, state.hidden, glimpse.context).float()
+        log_probs.index_fill_(1, forbidden, -math.inf)  # (rows, V)
+        if 0 < config.no_repeat <= t:
+            log_probs.scatter_(1, _repeats(said[slots], config.no_repeat), -math.inf)
         if t == 0:
             log_probs[:, end] = -math.inf
 
@@ -83,6 +83,7 @@ def beam_search(
         parents, choices = picks // best.shape[1], picks % best.shape[1]
         state_rows = row_of_slot[first_slot + parents]
         words = best_words[state_rows, choices]
+        said = torch.cat([said[(first_slot + parents).flatten()], words.view(-1, 1)], 1)
         history.append(
             (parents, words, best[state_rows, choices], glimpse.weights[state_rows], totals)
         )
@@ -93,6 +94,13 @@ def beam_search(
 
     columns = (torch.stack(column).cpu() for column in zip(*history, strict=True))
     return _trace_back(*columns, end=end, length_penalty=config.length_penalty)
+
+
+def _repeats(said: Tensor, n: int) -> Tensor:
+    """The next words that would repeat an n-gram of each row, padded with its start token."""
+    grams = said.unfold(1, n, 1)  # (rows, places, n)
+    begun = (grams[:, :, :-1] == grams[:, -1:, 1:]).all(2)
+    return torch.where(begun, grams[:, :, -1], said[:, :1])
 
 
 def _trace_back(

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from captioner.config import LossConfig
 from captioner.data.batches import Example
-from captioner.model.attention import Locate, expectation, sample
+from captioner.model.attention import Locate, Memory, expectation, sample
 from captioner.model.decoder import Decoder, Glimpse
 from captioner.model.packing import Packed, pack
 
@@ -28,6 +28,13 @@ def entropy(alpha: Tensor, captions: Packed) -> Tensor:
 def location_log_prob(seen: Glimpse, captions: Packed) -> Tensor:
     """log p(s | a) = Σ_t log α_{t, s_t} for each caption that sampled its locations."""
     return captions.sum_steps(((seen.alpha * seen.weights.detach()).sum(1) + TINY).log())
+
+
+def bag_of_words(decoder: Decoder, memory: Memory, captions: Packed) -> Tensor:
+    """−Σ_t log p(y_t | mean annotation) for each caption: its words, from the photo alone."""
+    log_probs = decoder.guess(memory.mean).float()  # (P, V)
+    places = memory.photos[captions.rows] * log_probs.shape[1] + captions.targets
+    return -captions.sum_steps(log_probs.flatten().index_select(0, places))
 
 
 class Objective(nn.Module):
@@ -51,13 +58,16 @@ class Objective(nn.Module):
             sampling = draws >= config.expectation  # (N,)
             locate = self._sampler(sampling)
 
-        log_probs, seen = decoder(features, captions, locate)
+        memory, state = decoder.start(features, captions.slots, captions.width)
+        log_probs, seen = decoder.unroll(memory, state, captions, locate)
         word_log_probs = log_probs.gather(1, captions.targets[:, None])[:, 0].float()
         log_likelihood = captions.sum_steps(word_log_probs)
         loss = -log_likelihood
         if smoothing := config.label_smoothing:
             any_word = captions.sum_steps(log_probs.sum(1).float()) / log_probs.shape[1]
             loss = (1 - smoothing) * loss - smoothing * any_word
+        if config.bag_of_words:
+            loss = loss + config.bag_of_words * bag_of_words(decoder, memory, captions)
 
         penalty = doubly_stochastic_penalty(seen.alpha, captions)
         spread = entropy(seen.alpha, captions)

@@ -9,7 +9,7 @@ from captioner.config import Config
 from captioner.errors import UsageError
 from captioner.model.decoder import Decoder
 
-FREE = ("model.dropout", "model.channel_dropout", "encoder.weights")
+FREE = ("model.dropout", "model.channel_dropout", "model.word_dropout", "encoder.weights")
 
 
 def inherited_config(parent: Checkpoint) -> Config:
