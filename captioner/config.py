@@ -48,6 +48,7 @@ class DataConfig:
     max_words: int = number(50, 1, MAX_WORDS)
     max_val: int = number(5000, 1)  # photos decoded after each epoch
     limit: int = number(0, 0)  # photos of each split; 0: all
+    mirror: bool = False  # also learn from each photo's mirror image
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 import pytest
 from PIL import Image
 
+from captioner.config import Config
 from captioner.data import features
 from captioner.data.dataset import Photo
 from captioner.data.features import FeatureCache
 from captioner.errors import CaptionerError
+from captioner.training.corpus import build_corpus
 
 
 class Brightness:
@@ -74,3 +76,18 @@ def test_a_full_disk_is_refused_before_any_work(photos, monkeypatch):
     with pytest.raises(CaptionerError, match="set CAPTIONER_CACHE"):
         cached(photos, encoder)
     assert encoder.photos == 0
+
+
+def test_training_with_mirror_images_shows_each_side_of_a_photo_in_turn(photos):
+    for i, photo in enumerate(photos):
+        Image.frombytes("L", (2, 2), bytes([i, 10, 20, 30])).save(photo.path)
+    cache = FeatureCache(Brightness(), {"name": "test", "preprocessing": {"size": 2}})
+
+    def seen(mirror):
+        config = Config().updated({"data.mirror": mirror})
+        corpus = build_corpus(photos, photos[:1], cache, config, [])
+        assert corpus.val[[0]][0, :, 0].tolist() == [0, 10, 20, 30]
+        return [corpus.features(corpus.examples[2:4], epoch)[..., 0].tolist() for epoch in (0, 1)]
+
+    assert seen(False) == [[[2, 10, 20, 30], [3, 10, 20, 30]]] * 2
+    assert seen(True) == [[[2, 10, 20, 30], [10, 3, 30, 20]], [[10, 2, 30, 20], [3, 10, 20, 30]]]

@@ -59,14 +59,15 @@ class FeatureCache:
         digest = hashlib.sha256(json.dumps([VERSION, identity], sort_keys=True).encode())
         self.folder = cache_root() / "features" / f"{identity['name']}-{digest.hexdigest()[:12]}"
 
-    def features(self, photos: Sequence[Photo]) -> Features:
+    def features(self, photos: Sequence[Photo], mirrored: bool = False) -> Features:
         """Encode the photos that are new or changed. One that cannot be read is left out, aloud."""
-        keys = [_key(photo.path) for photo in photos]
+        keys = [_key(photo.path, mirrored) for photo in photos]
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             if not self._index().keys() >= set(keys):
                 with self._lock():
-                    self._extend({k: photo.path for k, photo in zip(keys, photos, strict=True)})
+                    paths = {key: photo.path for key, photo in zip(keys, photos, strict=True)}
+                    self._extend(paths, mirrored)
             index = self._index()
         except OSError as error:
             raise CaptionerError(f"{self.folder}: cannot keep features ({cause(error)})") from None
@@ -92,7 +93,7 @@ class FeatureCache:
             log.info("waiting for another run that is writing to %s", self.folder)
             return lock.acquire()
 
-    def _extend(self, paths: Mapping[bytes, Path]) -> None:
+    def _extend(self, paths: Mapping[bytes, Path], mirrored: bool) -> None:
         index = self._index()
         missing = [(key, path) for key, path in paths.items() if key not in index]
         needed, free = len(missing) * self.row_bytes, shutil.disk_usage(self.folder).free
@@ -107,7 +108,8 @@ class FeatureCache:
             rows.truncate(len(index) * self.row_bytes)  # what a killed run left unfinished
             keys.truncate(len(index) * KEY_BYTES)
             for pixels in self._readable(missing):
-                features = self.encode(torch.from_numpy(np.stack([*pixels.values()])))
+                batch = torch.from_numpy(np.stack([*pixels.values()]))
+                features = self.encode(batch.flip(2) if mirrored else batch)
                 rows.write(features.cpu().numpy().tobytes())
                 rows.flush()
                 os.fsync(rows.fileno())
@@ -128,12 +130,12 @@ class FeatureCache:
             yield pixels
 
 
-def _key(path: Path) -> bytes:
+def _key(path: Path, mirrored: bool) -> bytes:
     """Changes when the photo does."""
     try:
         stat = path.stat()
         version = (stat.st_size, stat.st_mtime_ns)
     except (OSError, ValueError):
         version = None  # loading it fails too, and says why
-    identity = repr((os.path.abspath(path), version))
+    identity = repr((os.path.abspath(path), version)) + "mirrored" * mirrored
     return hashlib.blake2b(identity.encode(), digest_size=KEY_BYTES).digest()

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+import torch
+from torch import Tensor
+
 from captioner.config import Config, DataConfig
 from captioner.data.batches import Example
 from captioner.data.dataset import Dataset, Photo, split_by_name
@@ -25,9 +28,15 @@ LEAST_AGREEMENT = 0.05  # so that no caption is ignored
 class Corpus:
     names: list[str]  # of the datasets' folders or files
     train: Features
+    mirrored: Features | None  # the same photos, left for right
     val: Features
     vocabulary: Vocabulary
     examples: list[Example]
+
+    def features(self, batch: Sequence[Example], epoch: int) -> Tensor:
+        """With mirror images, each photo alternates between its two sides from epoch to epoch."""
+        sides = [self.train, self.mirrored or self.train]
+        return torch.cat([sides[(e.photo + epoch) % 2][[e.photo]] for e in batch])
 
     def fingerprint(self) -> dict[str, str]:
         """Tells other data from the same data in another folder."""
@@ -82,7 +91,10 @@ def build_corpus(
     if long := sum(len(caption) > limits.max_words for caption in captions):
         log.warning("%d captions are cut at data.max_words = %d", long, limits.max_words)
 
-    features = cache.features(train)
+    features, mirrored = cache.features(train), None
+    if limits.mirror:
+        mirrored = cache.features(features.photos, mirrored=True)
+        features = cache.features(mirrored.photos)  # the two stay in step if a photo fails
     cider = Cider([Sentence.of(caption) for caption in own] for own in words.values())
     examples = []
     for i, photo in enumerate(features.photos):
@@ -91,7 +103,7 @@ def build_corpus(
             ids = [[START, *vocabulary.encode(c[: limits.max_words]), END] for c in together]
             examples.append(Example(i, ids, consensus(together, cider, config.loss.consensus)))
     names = [path.resolve().name for path in paths]
-    return Corpus(names, features, cache.features(val), vocabulary, examples)
+    return Corpus(names, features, mirrored, cache.features(val), vocabulary, examples)
 
 
 def consensus(captions: Sequence[list[str]], cider: Cider, power: float) -> list[float]:

@@ -103,7 +103,7 @@ class Trainer:
 
     def step(self, batch: list[Example], done: float) -> dict[str, float]:
         """Learn from one batch, `done` of the way through the run."""
-        features = self.corpus.train[[e.photo for e in batch]].to(self.device, self.dtype)
+        features = self.corpus.features(batch, self.progress.epoch).to(self.device, self.dtype)
         with self._precision():
             loss, parts = self.objective(self.model.decoder, features, batch)
         loss.backward()
