@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import subprocess
 import sys
 
@@ -100,7 +101,10 @@ def test_help_and_wrong_calls_import_no_torch(call):
 
 
 def test_offline_with_no_cached_encoder_one_line_says_what_to_do(tmp_path):
-    done = python("caption.py", SAMPLES / "cat.jpg", HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path))
+    with socket.socket() as hub:
+        hub.bind(("127.0.0.1", 0))  # it never listens, so connections fail
+        offline = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.getsockname()[1]}", "no_proxy": "*"}
+        done = python("caption.py", SAMPLES / "cat.jpg", HF_HUB_CACHE=str(tmp_path), **offline)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, done.stdout) == (1, "")
     assert "go online" in line and "--encoder-weights" in line

@@ -37,10 +37,14 @@ def pretrained_weights(config: EncoderConfig) -> Mapping[str, Tensor]:
 
 
 def _from_hub(repository: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    import huggingface_hub as hub
 
-    cached = try_to_load_from_cache(repository, HUB_FILE)  # asks no server, so it works offline
-    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, HUB_FILE))
+    cached = hub.try_to_load_from_cache(repository, HUB_FILE)  # asks no server, so works offline
+    if isinstance(cached, str):
+        return Path(cached)
+    # With no network this fails at once, where the download would retry aloud for half a minute.
+    hub.get_hf_file_metadata(hub.hf_hub_url(repository, HUB_FILE))
+    return Path(hub.hf_hub_download(repository, HUB_FILE))
 
 
 def _read(path: Path) -> Mapping[str, Tensor]:
