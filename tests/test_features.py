@@ -44,6 +44,14 @@ def test_each_photo_is_encoded_once_in_any_order_and_company(photos):
     assert encoder.photos == 2
 
 
+def test_a_photo_reached_through_a_link_is_not_encoded_again(photos, tmp_path):
+    cached(photos, Brightness())
+    (tmp_path / "link").symlink_to(tmp_path)
+    encoder = Brightness()
+    assert cached([Photo(tmp_path / "link/3.png", ("a",), "train", 3)], encoder) == [3]
+    assert encoder.photos == 0
+
+
 def test_a_changed_photo_or_encoder_is_noticed(photos):
     cached(photos, Brightness())
     Image.new("L", (30, 30), 99).save(photos[1].path)

@@ -133,9 +133,10 @@ class FeatureCache:
 def _key(path: Path, mirrored: bool) -> bytes:
     """Changes when the photo does."""
     try:
+        path = Path(os.path.realpath(path))  # through a link it is still the same photo
         stat = path.stat()
         version = (stat.st_size, stat.st_mtime_ns)
     except (OSError, ValueError):
         version = None  # loading it fails too, and says why
-    identity = repr((os.path.abspath(path), version)) + "mirrored" * mirrored
+    identity = repr((str(path), version)) + "mirrored" * mirrored
     return hashlib.blake2b(identity.encode(), digest_size=KEY_BYTES).digest()
