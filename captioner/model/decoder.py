@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from captioner.config import ModelConfig
 from captioner.model.attention import HEADS, LOCATE, Locate, Memory, expectation
-from captioner.model.dropout import Dropout
+from captioner.model.dropout import Dropout, SharedDropout
 from captioner.model.packing import Packed
 from captioner.model.projection import Projection
 
@@ -50,7 +50,7 @@ class Decoder(nn.Module):
         self.project = Projection(feature_size, config)
         self.initial_state = nn.Sequential(nn.Linear(annotation, 2 * state), nn.Tanh())
         self.embedding = nn.Embedding(vocabulary_size, embedding)
-        self.word_dropout = Dropout(config.word_dropout)
+        self.word_dropout = SharedDropout(config.word_dropout)
         self.attention = HEADS[config.attention](config, annotation)
         self.gate = nn.Linear(state, 1)
 
@@ -81,8 +81,7 @@ class Decoder(nn.Module):
         return memory, State(*(part.index_select(0, memory.photos) for part in per_photo))
 
     def embed(self, words: Tensor) -> Word:
-        embedded = self.embedding(words)
-        embedded = embedded * self.word_dropout(torch.ones_like(embedded[:, :1]))
+        embedded = self.word_dropout(self.embedding(words))
         return Word(embedded, self.lstm_from_word(embedded), self.attention.cue(embedded))
 
     def step(

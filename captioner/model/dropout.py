@@ -14,3 +14,12 @@ class Dropout(nn.Dropout):
         draws = torch.empty(count // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
         kept = draws.view(torch.int16)[:count] >= round((self.p - 0.5) * 2**16)
         return values * kept.view(values.shape).to(values.dtype).div_(1 - self.p)
+
+
+class SharedDropout(Dropout):
+    """One draw serves all of axis 1: a channel in every cell, or a word's whole embedding."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and self.p):
+            return values
+        return values * super().forward(torch.ones_like(values[:, :1]))

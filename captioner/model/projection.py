@@ -1,11 +1,10 @@
 """From the encoder's features to the annotations that the decoder attends to."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from captioner.config import ModelConfig
-from captioner.model.dropout import Dropout
+from captioner.model.dropout import SharedDropout
 
 SCALE = 0.3  # AdamW moves a wide layer's output fast; smaller inputs slow it to suit the rest
 
@@ -15,7 +14,7 @@ class Projection(nn.Module):
 
     def __init__(self, feature_size: int, config: ModelConfig) -> None:
         super().__init__()
-        self.dropout = Dropout(config.channel_dropout)
+        self.dropout = SharedDropout(config.channel_dropout)
         size = config.annotation_size
         self.linear = nn.Linear(feature_size, size) if size else None
 
@@ -23,7 +22,7 @@ class Projection(nn.Module):
         """(P, L, C) to the annotations (P, L, D) and their mean (P, D)."""
         # A channel goes from the whole photo at once, or neighbouring cells would restore it.
         # The norm comes after, which leaves the photo a little louder outside training.
-        features = features * self.dropout(torch.ones_like(features[:, :1]))
+        features = self.dropout(features)
         # Pooled before it is normalised, so that strong cells count for more than faint ones.
         mean = features.mean(1, keepdim=True)
         return self._project(features), self._project(mean).squeeze(1)
