@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from captioner.errors import CaptionerError
 
 if TYPE_CHECKING:
-    from captioner.api import Caption, Captioner
+    from captioner.api import Captioner
+    from captioner.result import Caption
 
 __version__ = "0.1.0"
 __all__ = ["Caption", "Captioner", "CaptionerError"]

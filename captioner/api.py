@@ -1,12 +1,11 @@
-"""`Captioner` and its results: the public interface."""
+"""`Captioner`: the public interface."""
 
 import math
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -14,46 +13,15 @@ from torch import Tensor
 
 from captioner.checkpoint import Checkpoint
 from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
-from captioner.data.images import Source, describe, load_photo, load_pixels
-from captioner.data.text import END, START, UNKNOWN, fold, join_words, split_words
+from captioner.data.images import Source, describe, load_pixels
+from captioner.data.text import END, START, UNKNOWN, fold, split_words
 from captioner.errors import CaptionerError, UsageError
 from captioner.model.devices import choose_device
 from captioner.model.encoder import Encoder
 from captioner.model.search import Hypothesis, beam_search, follow
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from captioner.result import Caption
 
 BATCH = 16  # photos
-DRAWN_PIXELS = 640
-
-
-@dataclass(frozen=True, eq=False)
-class Caption:
-    """A caption, and where the model looked for each word."""
-
-    image: Source = field(repr=False)
-    words: list[str]
-    probabilities: list[float] = field(repr=False)
-    attention: np.ndarray = field(repr=False)
-    """(words, rows, columns), over the whole upright photo."""
-    log_prob: float
-    """Of the words and the end of the caption."""
-    unknown: list[bool] = field(repr=False)
-    """Marks the words of a given caption that the model does not know."""
-    alternatives: list["Caption"] = field(default_factory=list, repr=False)
-    """The next best captions, best first."""
-
-    @property
-    def text(self) -> str:
-        return join_words(self.words)
-
-    def overlay(self) -> "Figure":
-        """The photo, then one panel per word. A path is read again, so it must still be there."""
-        from captioner.visual.overlay import overlay  # matplotlib is slow to import
-
-        photo = load_photo(self.image, DRAWN_PIXELS)
-        return overlay(photo, self.text, self.words, self.attention, self.unknown)
 
 
 class Captioner:
@@ -172,4 +140,5 @@ class Captioner:
             attention=hypothesis.weights.view(-1, side, side).numpy(),
             log_prob=hypothesis.log_prob,
             unknown=[word == UNKNOWN for word in hypothesis.words],
+            gates=hypothesis.gates.tolist(),
         )

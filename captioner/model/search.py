@@ -17,6 +17,7 @@ class Hypothesis:
     words: list[int]  # without the end token
     word_log_probs: Tensor  # (words,)
     weights: Tensor  # (words, L) the map that produced each word
+    gates: Tensor  # (words,) β
     log_prob: float  # with the end token, if it was reached
 
 
@@ -26,7 +27,8 @@ def follow(decoder: Decoder, features: Tensor, tokens: list[int], location: str)
     caption = pack([[tokens]], features.device)
     log_probs, seen = decoder(features, caption, decoder.locate(location))
     chosen = log_probs.gather(1, caption.targets[:, None])[:, 0].cpu()
-    return Hypothesis(tokens[1:-1], chosen[:-1], seen.weights[:-1].cpu(), chosen.sum().item())
+    weights, gates = seen.weights[:-1].cpu(), seen.gate[:-1, 0].cpu()
+    return Hypothesis(tokens[1:-1], chosen[:-1], weights, gates, chosen.sum().item())
 
 
 @torch.no_grad()
@@ -84,9 +86,8 @@ def beam_search(
         state_rows = row_of_slot[first_slot + parents]
         words = best_words[state_rows, choices]
         said = torch.cat([said[(first_slot + parents).flatten()], words.view(-1, 1)], 1)
-        history.append(
-            (parents, words, best[state_rows, choices], glimpse.weights[state_rows], totals)
-        )
+        seen = glimpse.weights[state_rows], glimpse.gate[state_rows, 0]
+        history.append((parents, words, best[state_rows, choices], *seen, totals))
 
         ended = (words == end) & totals.isfinite()
         unfinished = unfinished - ended.sum(1, keepdim=True)
@@ -108,6 +109,7 @@ def _trace_back(
     words: Tensor,
     log_probs: Tensor,
     weights: Tensor,
+    gates: Tensor,
     totals: Tensor,
     *,
     end: int,
@@ -125,6 +127,8 @@ def _trace_back(
             beams.append(parent_of[step][photo][beams[-1]])
         length = t + 1 - ended
         path = (torch.arange(length), photo, torch.tensor(beams[::-1][:length]))
-        hypothesis = Hypothesis(words[path].tolist(), log_probs[path], weights[path], total)
+        hypothesis = Hypothesis(
+            words[path].tolist(), log_probs[path], weights[path], gates[path], total
+        )
         found[photo].append((ended, total / (t + 1) ** length_penalty, hypothesis))
     return [[h for *_, h in sorted(own, key=lambda f: f[:2], reverse=True)] for own in found]
