@@ -22,5 +22,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-extras: pyproject.toml requirements.txt | $(BIN)/pip
-	$(BIN)/pip install -e ".[dev,meteor]"
+	$(BIN)/pip install -e ".[dev,fast,meteor]"
 	touch $@ .venv/installed

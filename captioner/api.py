@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -14,12 +14,16 @@ from torch import Tensor
 from captioner.checkpoint import Checkpoint
 from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
 from captioner.data.images import Source, describe, load_pixels
+from captioner.data.loading import ahead
 from captioner.data.text import END, START, UNKNOWN, fold, split_words
 from captioner.errors import CaptionerError, UsageError
 from captioner.model.devices import choose_device
 from captioner.model.encoder import Encoder
+from captioner.model.fast import FastEncoder
 from captioner.model.search import Hypothesis, beam_search, follow
 from captioner.result import Caption
+
+__all__ = ["Caption", "Captioner"]
 
 BATCH = 16  # photos
 
@@ -27,11 +31,14 @@ BATCH = 16  # photos
 class Captioner:
     """A trained model. Get one from `Captioner.load`."""
 
-    def __init__(self, checkpoint: Checkpoint, encoder: Encoder, device: torch.device) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, encoder: Encoder | FastEncoder, device: torch.device
+    ) -> None:
         self._config = checkpoint.config
         self._vocabulary = checkpoint.vocabulary
         self._decoder = checkpoint.decoder.to(device)
-        self._encoder = encoder.to(device)
+        self._encoder = encoder.to(device) if isinstance(encoder, Encoder) else encoder
+        self._device = device
 
     @classmethod
     def load(
@@ -40,11 +47,17 @@ class Captioner:
         *,
         device: str = "auto",
         encoder_weights: str | os.PathLike[str] | None = None,
+        fast: bool = False,
     ) -> "Captioner":
-        """Open a bundled model by name, a checkpoint file, or a run's folder."""
+        """Open a bundled model by name, a checkpoint file, or a run's folder.
+
+        `fast` runs the encoder on the CPU in int8, which changes some captions.
+        """
         chosen = choose_device(device)
-        saved = Checkpoint.load(checkpoint if isinstance(checkpoint, str) else Path(checkpoint))
-        return cls(saved, saved.load_encoder(encoder_weights), chosen)
+        name = checkpoint if isinstance(checkpoint, str) else Path(checkpoint)
+        saved = Checkpoint.load(name, task="captioning")
+        encoder = saved.load_encoder(encoder_weights)
+        return cls(saved, FastEncoder(encoder) if fast else encoder, chosen)
 
     def caption(
         self,
@@ -57,7 +70,7 @@ class Captioner:
     ) -> Caption:
         """Describe a path, bytes or a PIL image. Options left out are the checkpoint's."""
         search = self._search(beam_size, length_penalty, location, top)
-        return self._describe([image], [self._pixels(image)], search, top)[0]
+        return self._describe([(image, self._pixels(image))], search, top)[0]
 
     def caption_many(
         self,
@@ -101,27 +114,28 @@ class Captioner:
     def _stream(
         self, images: Iterator[Source], search: SearchConfig, top: int
     ) -> Iterator[Caption | CaptionerError]:
-        while batch := list(islice(images, BATCH)):
-            errors, readable, pixels = {}, [], []
-            for i, image in enumerate(batch):
-                try:
-                    pixels.append(self._pixels(image))
-                    readable.append(image)
-                except CaptionerError as error:
-                    errors[i] = error
-            results = iter(self._describe(readable, pixels, search, top) if readable else [])
-            for i in range(len(batch)):
-                yield errors[i] if i in errors else next(results)
+        loaded = ahead(self._read, images, BATCH)
+        while batch := list(islice(loaded, BATCH)):
+            good = [photo for photo in batch if not isinstance(photo, CaptionerError)]
+            results = iter(self._describe(good, search, top) if good else [])
+            yield from (p if isinstance(p, CaptionerError) else next(results) for p in batch)
+
+    def _read(self, image: Source) -> tuple[Source, np.ndarray] | CaptionerError:
+        try:
+            return image, self._pixels(image)
+        except CaptionerError as error:
+            return error
 
     def _pixels(self, image: Source) -> np.ndarray:
         return load_pixels(image, self._config.encoder.size)
 
-    def _encode(self, pixels: list[np.ndarray]) -> Tensor:
-        return self._encoder(torch.from_numpy(np.stack(pixels))).float()
+    def _encode(self, pixels: Sequence[np.ndarray]) -> Tensor:
+        return self._encoder(torch.from_numpy(np.stack(pixels))).to(self._device).float()
 
     def _describe(
-        self, images: list[Source], pixels: list[np.ndarray], search: SearchConfig, top: int
+        self, photos: list[tuple[Source, np.ndarray]], search: SearchConfig, top: int
     ) -> list[Caption]:
+        images, pixels = zip(*photos, strict=True)
         found = beam_search(
             self._decoder, self._encode(pixels), search, start=START, end=END, banned=[UNKNOWN]
         )

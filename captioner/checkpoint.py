@@ -1,29 +1,28 @@
 """A trained model as one safetensors file that describes itself."""
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from captioner import files
 from captioner.config import Config
-from captioner.data.text import SPECIALS, TOKENIZER, Vocabulary
+from captioner.data import sentences, text
+from captioner.data.text import SPECIALS, Vocabulary
 from captioner.errors import CaptionerError, UsageError, cause
 from captioner.model.decoder import Decoder
-from captioner.model.encoder import Encoder
 from captioner.naming import find_checkpoint
+from captioner.storage import NEWER, read_tensors, write_tensors
 
-VERSION = 1
-METADATA_KEY = "captioner"
-NEWER = "written by a newer captioner; upgrade to open it"
-MAX_BYTES = 2 << 30
+if TYPE_CHECKING:
+    from captioner.model.encoder import Encoder
+
+KIND = "checkpoint"
+TOKENIZERS = {"captioning": text.TOKENIZER, "translation": sentences.TOKENIZER}
+NO_WORDS = Vocabulary([])
 
 
 @dataclass(frozen=True)
@@ -31,62 +30,66 @@ class Checkpoint:
     config: Config
     vocabulary: Vocabulary
     decoder: Decoder
-    encoder: dict[str, Any]  # the frozen encoder's identity
+    encoder: dict[str, Any]  # the photo encoder's identity; a translation model has none
     training: dict[str, Any] = field(default_factory=dict)  # the data, epoch and scores
-    encoder_weights: Mapping[str, Tensor] = field(default_factory=dict)  # stored only on request
+    encoder_weights: Mapping[str, Tensor] = field(default_factory=dict)  # if tuned, or on request
+    source_vocabulary: Vocabulary = NO_WORDS
+
+    @property
+    def device(self) -> torch.device:
+        return self.decoder.output_bias.device
 
     def save(self, path: Path) -> None:
         """The decoder is stored in half precision."""
+        vocabularies = {"source": self.source_vocabulary.words, "target": self.vocabulary.words}
         header = {
-            "format": "checkpoint",
-            "version": VERSION,
-            "task": "captioning",
+            "task": self.config.task,
             "config": self.config.settings(),
-            "vocabularies": {"target": self.vocabulary.words},
-            "tokenizer": TOKENIZER,
-            "encoders": [self.encoder],
+            "vocabularies": {side: words for side, words in vocabularies.items() if words},
+            "tokenizer": TOKENIZERS[self.config.task],
+            "encoders": [self.encoder] if self.encoder else [],
             "training": self.training,
         }
         tensors = {f"decoder.{k}": value.half() for k, value in self.decoder.state_dict().items()}
         tensors |= {f"encoder.{k}": value for k, value in self.encoder_weights.items()}
-        write_tensors(path, tensors, header)
+        write_tensors(path, KIND, tensors, header)
 
     @classmethod
-    def load(cls, name_or_path: str | Path) -> "Checkpoint":
+    def load(cls, name_or_path: str | Path, task: str | None = None) -> "Checkpoint":
+        """With a `task`, a model for the other one is refused."""
         path = find_checkpoint(name_or_path)
-        tensors, header = read_tensors(path, "checkpoint", VERSION)
+        tensors, header = read_tensors(path, KIND)
         try:
             known = header["config"].keys() <= Config().settings().keys()
-            if not known or (header["task"], header["tokenizer"]) != ("captioning", TOKENIZER):
+            if not known or header["tokenizer"] != TOKENIZERS.get(header["task"]):
                 raise CaptionerError(f"{path}: {NEWER}")
             config = Config().updated(header["config"])
-            vocabulary = Vocabulary(header["vocabularies"]["target"])
-            if tuple(vocabulary.words[: len(SPECIALS)]) != SPECIALS:
-                raise ValueError("its vocabulary lacks the special tokens")
-            if len(vocabulary) == len(SPECIALS) or {*map(type, vocabulary.words)} != {str}:
-                raise ValueError("its vocabulary is not a list of words")
-            (encoder,) = header["encoders"]
+            vocabulary = _vocabulary(header["vocabularies"]["target"])
+            encoder, source = {}, NO_WORDS
+            if config.translates:
+                source = _vocabulary(header["vocabularies"]["source"])
+            else:
+                (encoder,) = header["encoders"]
             with torch.device("meta"):  # allocates nothing, whatever sizes the file claims
-                decoder = Decoder(config.model, encoder["width"], len(vocabulary))
+                size = len(source) or encoder["width"]
+                decoder = Decoder(config.model, size, len(vocabulary), config.translates)
             weights = _under("decoder.", tensors)
             if _shapes(weights) != _shapes(decoder.state_dict()):
                 raise ValueError("its weights do not fit its settings and vocabulary")
             if not all(value.isfinite().all() for value in weights.values()):
                 raise ValueError("its weights are not finite")
             decoder.load_state_dict(weights, assign=True)
-            return cls(
-                config,
-                vocabulary,
-                decoder.eval(),
-                encoder,
-                dict(header["training"]),
-                _under("encoder.", tensors),
-            )
+            training, stored = dict(header["training"]), _under("encoder.", tensors)
         except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, UsageError) as error:
             raise CaptionerError(f"{path}: a damaged checkpoint ({cause(error)})") from None
+        if task not in (None, config.task):
+            raise UsageError(f"{path}: a model for {config.task}, not for {task}")
+        return cls(config, vocabulary, decoder.eval(), encoder, training, stored, source)
 
-    def load_encoder(self, weights: str | os.PathLike[str] | None = None) -> Encoder:
+    def load_encoder(self, weights: str | os.PathLike[str] | None = None) -> "Encoder":
         """The very encoder that the decoder was trained on: other weights would give nonsense."""
+        from captioner.model.encoder import Encoder  # torchvision, which translation can do without
+
         config = self.config.encoder
         if weights is not None:
             config = replace(config, weights=os.fspath(weights))
@@ -95,38 +98,20 @@ class Checkpoint:
             self.encoder.get("weights_sha256"),
             self.encoder["width"],
         ):
+            advice = "pass those as --encoder-weights FILE"
             raise CaptionerError(
                 f"{config.weights or config.name}: not the encoder weights that this model was "
-                "trained with; pass those as --encoder-weights FILE"
+                f"trained with; {'it holds its own' if self.encoder_weights else advice}"
             )
         return encoder
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
-    on_cpu = {name: value.cpu().contiguous() for name, value in tensors.items()}
-    files.write(path, safetensors.torch.save(on_cpu, {METADATA_KEY: json.dumps(header)}))
-
-
-def read_tensors(path: Path, kind: str, version: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """Open one of our safetensors files, of this kind and of at most this version."""
-    try:
-        if (size := path.stat().st_size) > MAX_BYTES:
-            raise CaptionerError(f"{path}: {size >> 20} MB is past the limit of {MAX_BYTES >> 20}")
-        with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})[METADATA_KEY])
-            if header["format"] != kind:
-                raise CaptionerError(f"{path}: holds a {header['format']}, not a {kind}")
-            if header["version"] > version:
-                raise CaptionerError(f"{path}: {NEWER}")
-            return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
-    except OSError as error:
-        raise CaptionerError(f"{path}: {cause(error)}") from None
-    except SafetensorError:
-        raise CaptionerError(
-            f"{path}: cut short, or not a safetensors file (pickles are never opened)"
-        ) from None
-    except (KeyError, TypeError, ValueError, RecursionError):
-        raise CaptionerError(f"{path}: not a {kind} of captioner's") from None
+def _vocabulary(words: list[str]) -> Vocabulary:
+    if tuple(words[: len(SPECIALS)]) != SPECIALS:
+        raise ValueError("its vocabulary lacks the special tokens")
+    if len(words) == len(SPECIALS) or {*map(type, words)} != {str}:
+        raise ValueError("its vocabulary is not a list of words")
+    return Vocabulary(words)
 
 
 def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from captioner.errors import UsageError
+from captioner.family import FAMILY, Design
 from captioner.files import read_text
 
 RECIPES = Path(__file__).parent / "recipes"
 RECIPE_VERSION = 1
 
 ENCODERS = ("resnet50", "resnet18", "resnet101", "vgg19")
-ATTENTIONS = ("soft", "hard", "none")
 LOCATIONS = ("likeliest", "sample", "expectation")
 MAX_WORDS = 256
 MAX_CHARACTERS = 10_000  # of a caption
@@ -49,11 +49,20 @@ class DataConfig:
     max_val: int = number(5000, 1)  # photos decoded after each epoch
     limit: int = number(0, 0)  # photos of each split; 0: all
     mirror: bool = False  # also learn from each photo's mirror image
+    cache: bool = True  # false: encode each photo anew whenever it is used
+    crop: float = number(0.0, 0.0, 0.9)  # the largest share of each side that is cut off at random
+    source: str = ""  # with `target`, the languages of a translation model
+    target: str = ""
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    attention: str = choice(*ATTENTIONS)
+    attention: str = dataclasses.field(default="soft", metadata={"options": FAMILY})
+    cell: str = choice("auto", "lstm", "gru")  # auto, here and below: as in the model's paper
+    query: str = choice("auto", "previous", "current")
+    reader: str = choice("auto", "none", "forward", "both")
+    input_feeding: bool = True
+    window: int = number(2, 1, 1024)  # R, for the local heads
     annotation_size: int = number(256, 0, MAX_WIDTH)  # 0: the encoder's output as it is
     embedding_size: int = number(256, 1, MAX_WIDTH)
     state_size: int = number(256, 1, MAX_WIDTH)
@@ -64,6 +73,17 @@ class ModelConfig:
     dropout: float = number(0.3, 0.0, 0.95)
     channel_dropout: float = number(0.3, 0.0, 0.95)
     word_dropout: float = number(0.1, 0.0, 0.95)
+
+    @property
+    def design(self) -> Design:
+        chosen: dict[str, Any] = {"cell": self.cell, "query": self.query, "reader": self.reader}
+        changes = {part: value for part, value in chosen.items() if value != "auto"}
+        return dataclasses.replace(FAMILY[self.attention], **changes)
+
+    @property
+    def annotation_width(self) -> int:
+        """A plain dot product needs annotations as wide as the state."""
+        return self.state_size if self.design.head == "Dot" else self.annotation_size
 
 
 @dataclass(frozen=True)
@@ -84,6 +104,8 @@ class TrainConfig:
     epochs: int = number(10, 1)
     batch_size: int = number(160, 1)  # captions
     lr: float = number(0.003, 0.0)
+    encoder_lr: float = number(0.0, 0.0)  # above 0, the encoder is fine-tuned
+    frozen_stages: int = number(1, 0, 4)  # of an encoder that is fine-tuned
     schedule: str = choice("one-cycle", "constant")
     weight_decay: float = number(0.05, 0.0)
     clip: float = number(5.0, 0.0)  # 0: no clipping
@@ -109,6 +131,33 @@ class Config:
     loss: LossConfig = LossConfig()
     train: TrainConfig = TrainConfig()
     search: SearchConfig = SearchConfig()
+
+    @property
+    def translates(self) -> bool:
+        return bool(self.data.source)
+
+    @property
+    def task(self) -> str:
+        return "translation" if self.translates else "captioning"
+
+    @property
+    def cached(self) -> bool:
+        """Features can be kept only if neither the photos nor the encoder change."""
+        return self.data.cache and not (self.data.crop or self.train.encoder_lr)
+
+    def conflict(self) -> str | None:
+        """What is wrong with settings that are each in range."""
+        model = self.model
+        if bool(self.data.source) != bool(self.data.target):
+            return "translation needs both --source and --target"
+        if self.translates and self.data.source == self.data.target:
+            return "--source and --target must differ"
+        if self.translates and not (self.cached and not self.data.mirror):
+            return "data.cache, data.crop, data.mirror and train.encoder_lr are for photos"
+        width = model.annotation_width or self.translates * model.state_size
+        if model.design.reader == "both" and width % 2:
+            return f"a reader that runs both ways needs annotations of even width, not {width}"
+        return None
 
     def settings(self) -> dict[str, Any]:
         """Every value, under keys such as `model.state_size`."""

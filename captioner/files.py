@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import chardet
 
@@ -24,18 +25,31 @@ ENCODINGS = (
 def read_text(path: Path) -> str:
     """A user's text file, in any encoding that a spreadsheet saves, with \\n for line ends."""
     try:
-        if (size := path.stat().st_size) > MAX_TEXT_BYTES:
-            raise CaptionerError(f"{path}: {size >> 20} MB is past the limit for a text file, 512")
-        data = path.read_bytes()
-        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)
-        if not (encoding := found["encoding"]):
-            raise CaptionerError(f"{path}: not a text file; save a spreadsheet as CSV UTF-8")
-        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
-    except (OSError, UnicodeError) as error:
+        _check_size(path.stat().st_size, path)
+        with path.open("rb") as file:
+            return read_stream(file, path)
+    except OSError as error:
         raise CaptionerError(f"{path}: {cause(error)}") from None
+
+
+def read_stream(stream: BinaryIO, name: str | Path) -> str:
+    data = stream.read(MAX_TEXT_BYTES + 1)
+    _check_size(len(data), name)
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)
+    if not (encoding := found["encoding"]):
+        raise CaptionerError(f"{name}: not a text file; save a spreadsheet as CSV UTF-8")
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
+    except UnicodeError as error:
+        raise CaptionerError(f"{name}: {cause(error)}") from None
     if not (text.isascii() or encoding.lower().startswith("utf")):
-        log.warning("%s: read as %s; if letters look wrong, save it as UTF-8", path, encoding)
+        log.warning("%s: read as %s; if letters look wrong, save it as UTF-8", name, encoding)
     return text
+
+
+def _check_size(size: int, name: str | Path) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise CaptionerError(f"{name}: is past the limit for a text file, 512 MB")
 
 
 @contextmanager

@@ -1,15 +1,21 @@
-"""The three ways to name a checkpoint: a bundled model's name, a file, or a run's folder."""
+"""Where things are: the cache, and a checkpoint named as a bundled model, a file or a run."""
 
 import os
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from captioner.errors import CaptionerError
 
-BEST = "best.safetensors"
+BEST, METRICS = "best.safetensors", "metrics.jsonl"  # in a run's folder
 
 _PACKAGE = Path(__file__).parent
 # A wheel holds the bundled models inside the package; a checkout holds them beside it.
 _FOLDERS = (_PACKAGE / "bundled", _PACKAGE.parent / "checkpoints")
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("CAPTIONER_CACHE") or user_cache_path("captioner"))
 
 
 def bundled() -> dict[str, Path]:

@@ -41,11 +41,11 @@ def datasets():
     return folder
 
 
-def tiny_decoder(attention="soft", words=6, seed=0, **changes):
-    """A decoder for 5-wide features, with weights large enough that every input matters."""
+def tiny_decoder(attention="soft", words=6, seed=0, sentences=False, **changes):
+    """A decoder for 5-wide features or 5 source words, with weights so large that all matter."""
     sizes = {"annotation_size": 6, "embedding_size": 7, "state_size": 8, "attention_size": 4}
     torch.manual_seed(seed)
-    decoder = Decoder(ModelConfig(attention=attention, **sizes | changes), 5, words)
+    decoder = Decoder(ModelConfig(attention=attention, **sizes | changes), 5, words, sentences)
     for parameter in decoder.parameters():
         torch.nn.init.normal_(parameter, std=0.7)
     return decoder.eval()

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from captioner.data.batches import Example, epoch_batches
 from captioner.data.text import END, START
-from captioner.model.attention import expectation
 from captioner.model.dropout import Dropout
+from captioner.model.hard import expectation
 from captioner.model.packing import pack
 
 CPU = torch.device("cpu")
@@ -24,10 +24,10 @@ def test_the_decoder_is_the_papers_equations_round_torchs_own_lstm():
     head, tokens = model.attention, [START, 3, 5, 4, END]
     lstm = torch.nn.LSTMCell(7 + 5, 8)
     order = torch.arange(32).view(4, 8)[[0, 1, 3, 2]].flatten()  # torch's gates are i, f, g, o
-    from_context, from_state = model.lstm_from_step.weight[order].split([5, 8], 1)
-    lstm.weight_ih.data = torch.cat([model.lstm_from_word.weight[order], from_context], 1)
+    from_context, from_state = model.cell.from_step.weight[order].split([5, 8], 1)
+    lstm.weight_ih.data = torch.cat([model.cell.from_word.weight[order], from_context], 1)
     lstm.weight_hh.data = from_state
-    lstm.bias_ih.data, lstm.bias_hh.data = model.lstm_from_word.bias[order], torch.zeros(32)
+    lstm.bias_ih.data, lstm.bias_hh.data = model.cell.from_word.bias[order], torch.zeros(32)
 
     h, c = model.initial_state(a.mean(0)).chunk(2)
     alphas, log_probs = [], []

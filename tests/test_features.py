@@ -1,12 +1,14 @@
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
 import pytest
 from PIL import Image
 
-from captioner.config import Config
 from captioner.data import features
 from captioner.data.dataset import Photo
 from captioner.data.features import FeatureCache
+from captioner.data.pixels import Pixels
 from captioner.errors import CaptionerError
-from captioner.training.corpus import build_corpus
 
 
 class Brightness:
@@ -25,7 +27,7 @@ class Brightness:
 def cached(photos, encoder, weights="a"):
     identity = {"name": "test", "weights_sha256": weights, "preprocessing": {"size": 2}}
     found = FeatureCache(encoder, identity).features(photos)
-    return found[range(len(found.photos))][:, 0, 0].tolist()
+    return found.batch(range(len(found)))[:, 0, 0].tolist()
 
 
 @pytest.fixture
@@ -86,16 +88,41 @@ def test_a_full_disk_is_refused_before_any_work(photos, monkeypatch):
     assert encoder.photos == 0
 
 
-def test_training_with_mirror_images_shows_each_side_of_a_photo_in_turn(photos):
+@pytest.mark.parametrize("kept", [True, False])
+def test_training_with_mirror_images_shows_each_side_of_a_photo_in_turn(photos, kept):
     for i, photo in enumerate(photos):
         Image.frombytes("L", (2, 2), bytes([i, 10, 20, 30])).save(photo.path)
     cache = FeatureCache(Brightness(), {"name": "test", "preprocessing": {"size": 2}})
 
     def seen(mirror):
-        config = Config().updated({"data.mirror": mirror})
-        corpus = build_corpus(photos, photos[:1], cache, config, [])
-        assert corpus.val[[0]][0, :, 0].tolist() == [0, 10, 20, 30]
-        return [corpus.features(corpus.examples[2:4], epoch)[..., 0].tolist() for epoch in (0, 1)]
+        inputs = cache.features(photos, mirror) if kept else Pixels(photos, 2, mirror=mirror)
+        return [inputs.batch([2, 3], epoch)[..., 0].flatten(1).tolist() for epoch in (0, 1)]
 
     assert seen(False) == [[[2, 10, 20, 30], [3, 10, 20, 30]]] * 2
     assert seen(True) == [[[2, 10, 20, 30], [10, 3, 30, 20]], [[10, 2, 30, 20], [3, 10, 20, 30]]]
+
+
+def test_writers_that_share_out_the_photos_work_at_once_and_spoil_nothing(photos):
+    together = Barrier(2, timeout=60)
+
+    def fill(part):
+        encoder = Brightness()
+        identity = {"name": "test", "weights_sha256": "a", "preprocessing": {"size": 2}}
+        cache = FeatureCache(encoder, identity)
+        cache.encode = lambda pixels: (together.wait(), encoder(pixels))[1]
+        cache.fill(photos[:4], False, part, 2)
+        return encoder.photos
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(fill, range(2))) == [2, 2]
+    encoder = Brightness()
+    assert (cached(photos, encoder), encoder.photos) == ([0, 1, 2, 3, 4], 1)
+
+
+def test_a_crop_changes_with_the_epoch_repeats_on_resuming_and_keeps_to_its_share(photos):
+    Image.linear_gradient("L").save(photos[0].path)  # row y has the value y
+    pixels = Pixels(photos, 64, crop=0.25)
+    views = [pixels.batch([0], epoch)[0, :, 0, 0].tolist() for epoch in (*range(30), 0)]
+    assert views[0] == views[-1]
+    spans = [view[-1] - view[0] for view in views]
+    assert 185 < min(spans) < 205 < 240 < max(spans)

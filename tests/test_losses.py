@@ -8,10 +8,11 @@ from captioner.config import LossConfig
 from captioner.data.batches import Example
 from captioner.data.text import END, START
 from captioner.evaluation.metrics import Cider, Sentence
-from captioner.model.attention import expectation, sample
+from captioner.model import linear
+from captioner.model.hard import expectation, sample
 from captioner.model.packing import pack
-from captioner.training.corpus import consensus
 from captioner.training.losses import Objective, doubly_stochastic_penalty, entropy
+from captioner.training.photos import consensus
 
 CPU = torch.device("cpu")
 CAPTION = [START, 3, 4, END]
@@ -57,14 +58,30 @@ def test_the_soft_loss_of_a_batch_is_the_weighted_mean_of_its_captions_terms():
                 log_probs, torch.tensor(ids[1:]), reduction="sum", label_smoothing=0.2
             )
             penalty = ((1 - seen.alpha.sum(0)) ** 2).sum()
-            _, mean = decoder.project(photo[None])
-            bag = decoder.predict(torch.zeros(1, 7), torch.zeros(1, 8), mean)[0, ids[1:]]
+            mean = decoder.annotate(photo[None]).summary
+            mixed = decoder.mix(torch.zeros(1, 7), torch.zeros(1, 8), mean)
+            bag = decoder.logits(mixed).log_softmax(1)[0, ids[1:]]
             expected.append(weight * (nll + 0.7 * penalty - 0.3 * bag.sum()))
 
     config = LossConfig(label_smoothing=0.2, penalty=0.7, bag_of_words=0.3)
     loss, _ = Objective(config)(decoder, features, batch)
 
-    torch.testing.assert_close(loss, torch.stack(expected).mean())
+    expected = torch.stack(expected).mean()
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(gradient(loss, decoder), gradient(expected, decoder))
+
+
+def test_rounding_up_the_rows_changes_neither_the_loss_nor_the_gradient(monkeypatch):
+    decoder, features = tiny_decoder(), torch.randn(1, 4, 5)
+
+    def loss_and_gradient():
+        with torch.autocast("cpu", torch.bfloat16):
+            loss, _ = Objective(LossConfig())(decoder, features.bfloat16(), ONE)
+        return loss, gradient(loss, decoder)
+
+    rounded = loss_and_gradient()
+    monkeypatch.setattr(linear, "LEAST_STEP", 1)
+    torch.testing.assert_close(rounded, loss_and_gradient(), atol=0.05, rtol=0.02)
 
 
 def exact_bound(decoder, features):

@@ -10,7 +10,7 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from captioner.data.readers import read_datasets
 from captioner.evaluation.meteor import meteor
-from captioner.evaluation.metrics import Scorer
+from captioner.evaluation.metrics import CaptionScorer
 from captioner.evaluation.treebank import treebank_words
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="the COCO toolkit needs Java")
@@ -39,7 +39,7 @@ def one_against_the_rest(folder):
 def test_scores_match_the_toolkit_on_raw_real_captions(datasets, name):
     captions, references = one_against_the_rest(datasets / name)
     expected = toolkit_scores(toolkit_tokens(references), toolkit_tokens([[c] for c in captions]))
-    assert Scorer(references)(captions) == pytest.approx(expected, abs=0.1)
+    assert CaptionScorer(references)(captions) == pytest.approx(expected, abs=0.1)
 
 
 @needs_java
@@ -66,7 +66,7 @@ def test_scores_match_the_toolkit_on_short_and_repetitive_captions(seed):
     captions = [sentence(0, 5 + seed) for _ in range(40)]
     references = [[sentence(1, 14) for _ in range(rng.randint(1, 5))] for _ in captions]
     expected = toolkit_scores(dict(enumerate(references)), {i: [c] for i, c in enumerate(captions)})
-    assert Scorer(references)(captions) == pytest.approx(expected, abs=0.01)
+    assert CaptionScorer(references)(captions) == pytest.approx(expected, abs=0.01)
 
 
 @needs_java
@@ -83,5 +83,5 @@ def test_words_match_stanfords_tokeniser():
 
 
 def test_unspaced_captions_are_scored_by_character():
-    scores = Scorer([["一只狗在跑。"], ["两只猫在睡觉"]])(["一只狗在跑", "两只猫在吃饭"])
+    scores = CaptionScorer([["一只狗在跑。"], ["两只猫在睡觉"]])(["一只狗在跑", "两只猫在吃饭"])
     assert scores["bleu1"] == pytest.approx(100 * 9 / 11)

@@ -5,13 +5,16 @@ import torch
 from conftest import tiny_decoder
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from captioner.config import ATTENTIONS, SearchConfig
+from captioner.config import SearchConfig
 from captioner.data.text import END, START, UNKNOWN
+from captioner.family import FAMILY
 from captioner.model.packing import pack
 from captioner.model.search import beam_search, follow
 
 WORDS = (3, 4, 5)
+ATTENTIONS = list(FAMILY)
 
 
 def search(decoder, features, banned=(UNKNOWN,), **options):
@@ -122,3 +125,29 @@ def test_there_is_a_caption_when_no_beam_ends_and_when_all_would_end_at_once(end
 def test_a_hard_model_reports_the_locations_that_it_used(location, cells):
     (found,) = search(tiny_decoder("hard"), torch.randn(1, 4, 5), location=location)
     assert (found[0].weights.count_nonzero(1) == cells).all()
+
+
+class Waits(TorchDispatchMode):
+    """Counts the operations that would make the host wait for a GPU."""
+
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.count += function.__name__.startswith(("nonzero", "_local_scalar_dense"))
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("attention", ATTENTIONS)
+def test_search_as_on_a_gpu_gives_the_same_captions_and_waits_once_in_eight_words(
+    attention, monkeypatch
+):
+    decoder, features = tiny_decoder(attention, words=9), torch.randn(6, 4, 5)
+    options = {"config": SearchConfig(max_words=16), "start": START, "end": END}
+    each_word, rarely = (beam_search(decoder, features, **options, sync_every=n) for n in (1, 8))
+    assert [[h.words for h in own] for own in rarely] == [[h.words for h in o] for o in each_word]
+
+    decoder.output_bias.data[END] = -1e4
+    monkeypatch.setattr("captioner.model.search._trace_back", lambda *_, **__: None)
+    with Waits() as waits:
+        beam_search(decoder, features, **options, sync_every=8)
+    assert waits.count == 2

@@ -20,9 +20,7 @@ def history(folder):
 
 def script_cider(monkeypatch, *values):
     scores = iter(values)
-    monkeypatch.setattr(
-        trainer.Scorer, "__call__", lambda *_: {"cider": next(scores), "bleu4": 0.0}
-    )
+    monkeypatch.setattr(Trainer, "_validate", lambda _: {"cider": next(scores), "bleu4": 0.0})
 
 
 def test_a_run_leaves_its_model_recipe_log_and_curves(toy_run):

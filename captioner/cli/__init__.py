@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from captioner import __version__
-from captioner.cli import caption, evaluate, fetch, inspect, train
+from captioner.cli import caption, compare, evaluate, fetch, inspect, train, translate
 from captioner.cli.console import Parser, start_logging
 from captioner.errors import CaptionerError, UsageError, cause
 
@@ -16,6 +16,8 @@ COMMANDS = {
     "caption": caption,
     "train": train,
     "evaluate": evaluate,
+    "compare": compare,
+    "translate": translate,
     "inspect": inspect,
     "fetch": fetch,
 }

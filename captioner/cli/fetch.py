@@ -27,9 +27,9 @@ def run(args: argparse.Namespace) -> int:
 
     from captioner.checkpoint import Checkpoint
 
-    model = Checkpoint.load(args.checkpoint)
+    model = Checkpoint.load(args.checkpoint, "captioning")
     encoder = model.load_encoder(args.encoder_weights)
     if args.out:
-        replace(model, encoder_weights=encoder.pretrained).save(args.out)
+        replace(model, encoder_weights=encoder.weights).save(args.out)
     print(f"{printable(str(args.out or args.checkpoint))} is ready for use offline")
     return 0

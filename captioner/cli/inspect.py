@@ -74,11 +74,14 @@ def _checkpoint_facts(name: str) -> dict[str, Any]:
     from captioner.data.text import SPECIALS
 
     model = Checkpoint.load(name)
+    source = {"source_vocabulary": {"words": len(model.source_vocabulary) - len(SPECIALS)}}
+    encoder = {"encoder": model.encoder | {"stored": bool(model.encoder_weights)}}
     return {
         "format": "checkpoint",
+        "task": model.config.task,
         "parameters": sum(parameter.numel() for parameter in model.decoder.parameters()),
         "vocabulary": {"words": len(model.vocabulary) - len(SPECIALS)},
-        "encoder": model.encoder | {"stored": bool(model.encoder_weights)},
+        **(source if model.config.translates else encoder),
         "training": model.training,
         "config": model.config.settings(),
     }
@@ -96,6 +99,6 @@ def _print(facts: dict[str, Any], as_json: bool) -> None:
             head, lines = (", ".join(lines), []) if len(lines) <= 3 else ("", lines)
         else:
             head, lines = str(value), []
-        print(printable(f"{name:<12}{head}".rstrip()))
+        print(printable(f"{name:<11} {head}".rstrip()))
         for line in lines:
             print(f"  {printable(line)}")

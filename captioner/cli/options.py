@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from captioner.config import LOCATIONS, Config
-from captioner.data.dataset import Hints
+from captioner.data.dataset import SPLITS, Hints
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,23 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         help="a dataset's folder or caption file: Flickr8k, COCO, CSV, JSON Lines and more",
     )
     add_layout(parser)
-    add("--limit", type=int, metavar="N", help="take the first N photos of each split")
+    add("--limit", type=int, metavar="N", help="take the first N photos or sentences of each split")
+
+
+def add_held_out(parser: argparse.ArgumentParser) -> None:
+    add_data(parser)
+    add = parser.add_argument
+    add("--split", choices=SPLITS, help="default: test, or val where there is no test split")
+
+
+def limit(args: argparse.Namespace) -> int:
+    return Config().updated({"data.limit": args.limit or 0}).data.limit
+
+
+def add_languages(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--source", metavar="LANG", help="translate: the ending of the source's files, as en")
+    add("--target", metavar="LANG", help="the ending of their translations, as de")
 
 
 def add_layout(parser: argparse.ArgumentParser) -> None:
@@ -35,9 +51,18 @@ def hints(args: argparse.Namespace) -> Hints:
 
 
 def add_hardware(parser: argparse.ArgumentParser) -> None:
+    add_device(parser)
+    add_encoder_weights(parser)
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--device", default="auto", metavar="D", help="auto (default), cpu, cuda, cuda:1, mps")
-    add_encoder_weights(parser)
+
+
+def add_fast(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--fast", action="store_true", help="run the encoder in int8; needs the extra `fast`")
 
 
 def add_encoder_weights(parser: argparse.ArgumentParser) -> None:
@@ -56,14 +81,24 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     add_checkpoint(parser)
+    add_search(parser)
+
+
+def add_search(parser: argparse.ArgumentParser) -> None:
+    add_beam(parser)
+    add = parser.add_argument
+    add("--location", choices=LOCATIONS, help="how a hard model looks (default: likeliest)")
+
+
+def add_beam(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--beam-size", type=int, metavar="N", help="1 is greedy (default: the checkpoint's)")
-    add("--length-penalty", type=float, metavar="X", help="rank captions by log p / length^X")
-    add("--location", choices=LOCATIONS, help="how a hard model looks (default: likeliest)")
+    add("--length-penalty", type=float, metavar="X", help="rank beams by log p / length^X")
 
 
 def search_options(args: argparse.Namespace) -> dict[str, Any]:
     """The search flags, checked before any slow work."""
-    options = {name: getattr(args, name) for name in ("beam_size", "length_penalty", "location")}
+    names = ("beam_size", "length_penalty", "location")
+    options = {name: getattr(args, name) for name in names if name in args}
     Config().searching(**options)
     return options

@@ -1,14 +1,26 @@
-"""Train a model on photos and their captions."""
+"""Train a model on photos and their captions, or on sentences and their translations."""
 
 import argparse
 import logging
 import os
+from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from captioner.cli import options
 from captioner.cli.console import printable
-from captioner.config import ATTENTIONS, ENCODERS, Config, load_recipe
+from captioner.config import ENCODERS, Config, load_recipe
 from captioner.errors import UsageError
+from captioner.family import FAMILY
+
+if TYPE_CHECKING:
+    import torch
+
+    from captioner.checkpoint import Checkpoint
+    from captioner.data.dataset import Dataset
+    from captioner.data.parallel import Pair
+    from captioner.training.corpus import Corpus
+    from captioner.training.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -21,16 +33,19 @@ FLAGS = {
     "lr": "train.lr",
     "seed": "train.seed",
     "limit": "data.limit",
+    "source": "data.source",
+    "target": "data.target",
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
+    options.add_languages(parser)
     add = parser.add_argument
-    add("--recipe", metavar="NAME_OR_TOML", help="default, paper, finetune, or a file")
+    add("--recipe", metavar="NAME_OR_TOML", help="default, paper, finetune, translation, or a file")
     add("--init-from", metavar="CHECKPOINT", help="start from this model, and add the new words")
     add("--encoder", choices=ENCODERS, help="default: resnet50")
-    add("--attention", choices=ATTENTIONS, help="default: soft")
+    add("--attention", choices=FAMILY, help="default: soft")
     add("--epochs", type=int, metavar="N", help="passes over the training captions")
     add("--batch-size", type=int, metavar="N", help="captions in a batch")
     add("--lr", type=float, metavar="X", help="the peak learning rate")
@@ -45,43 +60,73 @@ def run(args: argparse.Namespace) -> int:
     config = _config(args, Config())  # a wrong call is refused before torch is imported
 
     from captioner.checkpoint import Checkpoint
-    from captioner.data.checks import checked, warn_of
-    from captioner.data.features import FeatureCache
-    from captioner.data.readers import read_datasets
+    from captioner.evaluation.metrics import headline
     from captioner.model.devices import choose_device
-    from captioner.model.encoder import Encoder
     from captioner.training import transfer
-    from captioner.training.corpus import build_corpus, training_splits
     from captioner.training.hardware import tune_cpu
     from captioner.training.run import Run
+    from captioner.training.team import joined
     from captioner.training.trainer import Trainer
 
     tune_cpu()
-    device = choose_device(args.device)
     parent = Checkpoint.load(args.init_from) if args.init_from else None
     if parent:
         config = _config(args, transfer.inherited_config(parent))
         transfer.check_fit(parent, config, args.init_from)
-    dataset = read_datasets(args.data, options.hints(args), config.data.limit)
     run = Run(args.out or Path("runs", config.model.attention), config)
-    with run.claimed(args.resume):
-        dataset = checked(dataset)
-        warn_of(dataset.problems)
-        train, val = training_splits(dataset, config.data, args.data)
-        encoder = parent.load_encoder(args.encoder_weights) if parent else Encoder(config.encoder)
-        cache = FeatureCache(encoder.to(device), encoder.identity())
-        try:
-            known = parent.vocabulary if parent else None
-            corpus = build_corpus(train, val, cache, config, args.data, known)
-            sizes = len(corpus.train.photos), len(corpus.val.photos), len(corpus.vocabulary)
-            log.info("%d photos to train on, %d to validate on, %d words", *sizes)
-            best = Trainer(run, corpus, encoder.identity(), device, parent).fit()
-        except KeyboardInterrupt:
-            log.info("interrupted: repeat the command with --resume to go on")
-            raise
-    scores = f"validation BLEU-4 {best['val_bleu4']:.1f}, CIDEr {best['val_cider']:.1f}"
-    print(f"{printable(str(run.best))}\tepoch {best['epoch']}, {scores}")
+    with joined(choose_device(args.device)) as (team, device):
+        if not team.leads:
+            logging.getLogger("captioner").setLevel(logging.ERROR)
+        data = _read(args, config)
+        with run.claimed(args.resume) if team.leads else nullcontext():
+            team.wait()
+            try:
+                corpus = _corpus(args, config, data, parent, team, device)
+                sizes = len(corpus.inputs), len(corpus.validation), len(corpus.vocabulary)
+                what = "sentences" if config.translates else "photos"
+                log.info(f"%d {what} to train on, %d to validate on, %d words", *sizes)
+                best = Trainer(run, corpus, device, parent, team).fit()
+            except KeyboardInterrupt:
+                log.info("interrupted: repeat the command with --resume to go on")
+                raise
+    if team.leads:
+        scores = headline(best, "val_")
+        print(f"{printable(str(run.best))}\tepoch {best['epoch']}, validation {scores}")
     return 0
+
+
+def _read(args: argparse.Namespace, config: Config) -> "Dataset | dict[str, list[Pair]]":
+    from captioner.data.parallel import read_pairs
+    from captioner.data.readers import read_datasets
+
+    if config.translates:
+        return read_pairs(args.data, config.data)
+    return read_datasets(args.data, options.hints(args), config.data.limit)
+
+
+def _corpus(
+    args: argparse.Namespace,
+    config: Config,
+    data: "Dataset | dict[str, list[Pair]]",
+    parent: "Checkpoint | None",
+    team: "Team",
+    device: "torch.device",
+) -> "Corpus":
+    from captioner.checkpoint import NO_WORDS
+    from captioner.data.checks import checked, warn_of
+    from captioner.model.encoder import Encoder
+    from captioner.training.photos import photo_corpus
+    from captioner.training.sentences import sentence_corpus
+
+    if isinstance(data, dict):
+        return sentence_corpus(data, args.data, config.data, parent)
+    dataset = checked(data)
+    warn_of(dataset.problems)
+    encoder = parent.load_encoder(args.encoder_weights) if parent else Encoder(config.encoder)
+    if config.train.encoder_lr:
+        encoder = encoder.thawed(config.train.frozen_stages)
+    known = parent.vocabulary if parent else NO_WORDS
+    return photo_corpus(dataset, args.data, config, encoder.to(device), known, team)
 
 
 def _config(args: argparse.Namespace, base: Config) -> Config:
@@ -93,8 +138,11 @@ def _config(args: argparse.Namespace, base: Config) -> Config:
         if not equals:
             raise UsageError(f"--set takes KEY=VALUE, not {item!r}")
         settings[key.strip()] = value.strip()
-    recipe = args.recipe or ("finetune" if args.init_from else "default")
-    config = load_recipe(recipe, base).updated(settings)
+    usual = "translation" if settings.get("data.source") else "default"
+    config = load_recipe(args.recipe or ("finetune" if args.init_from else usual), base)
+    config = config.updated(settings)
+    if conflict := config.conflict():
+        raise UsageError(conflict)
     if config.encoder.weights:  # the checkpoint must find the file from any folder
         config = config.updated({"encoder.weights": os.path.abspath(config.encoder.weights)})
     return config

@@ -8,9 +8,9 @@ POOL = 16  # batches sorted together: alike in length, yet mixed anew each epoch
 
 
 class Example(NamedTuple):
-    """Captions that share one photo's annotations."""
+    """Captions that share one photo's annotations, or a sentence's translation."""
 
-    photo: int
+    item: int  # which of the inputs
     captions: list[list[int]]  # each from the start token to the end token
     weights: list[float]  # how much each caption counts in the loss
 

@@ -5,7 +5,6 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,14 +13,14 @@ from tqdm import tqdm
 from captioner.config import MAX_CHARACTERS
 from captioner.data.dataset import SPLITS, Dataset, Photo, Problem
 from captioner.data.images import load_photo
+from captioner.data.loading import ahead
 from captioner.data.text import has_words
 from captioner.errors import CaptionerError, cause
 
 log = logging.getLogger(__name__)
 
 SHOWN = 5  # problems of each kind, where they are not the point of the command
-THREADS = min(4, os.cpu_count() or 1)  # each may hold a whole decoded photo
-CHUNK = 64
+AHEAD = 64  # photos
 
 
 def checked(dataset: Dataset) -> Dataset:
@@ -89,10 +88,8 @@ def _with_good_captions(photo: Photo, problems: list[Problem]) -> Photo | None:
 
 
 def _examine_all(paths: Sequence[Path]) -> Iterator[bytes | Problem]:
-    with ThreadPoolExecutor(THREADS) as pool:  # in chunks, so that Ctrl-C need not wait for all
-        chunks = (paths[first : first + CHUNK] for first in range(0, len(paths), CHUNK))
-        results = (found for chunk in chunks for found in pool.map(_examine, chunk))
-        yield from tqdm(results, "checking", len(paths), leave=False, unit="photo", disable=None)
+    results = ahead(_examine, paths, AHEAD)
+    yield from tqdm(results, "checking", len(paths), leave=False, unit="photo", disable=None)
 
 
 def _examine(path: Path) -> bytes | Problem:

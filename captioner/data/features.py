@@ -12,20 +12,23 @@ import math
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 from torch import Tensor
 from tqdm import tqdm
 
 from captioner.data.dataset import Photo
 from captioner.data.images import load_pixels
+from captioner.data.loading import ahead
 from captioner.errors import CaptionerError, cause
+from captioner.naming import cache_root
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +37,9 @@ KEY_BYTES = 16
 COMMIT_EVERY = 64  # photos
 
 
-def cache_root() -> Path:
-    return Path(os.environ.get("CAPTIONER_CACHE") or user_cache_path("captioner"))
+class View(NamedTuple):
+    path: Path
+    mirrored: bool
 
 
 @dataclass(frozen=True)
@@ -43,11 +47,16 @@ class Features:
     """Photos with their features, which stay on disk until they are asked for."""
 
     photos: list[Photo]
-    rows: list[int]
+    rows: np.ndarray  # (photos, sides)
     table: np.ndarray  # (rows, L, C), memory-mapped
 
-    def __getitem__(self, photos: Sequence[int]) -> Tensor:
-        return torch.from_numpy(self.table[[self.rows[photo] for photo in photos]])
+    def __len__(self) -> int:
+        return len(self.photos)
+
+    def batch(self, items: Sequence[int], epoch: int = 0) -> Tensor:
+        """With mirror images, each photo alternates between its two sides from epoch to epoch."""
+        index = np.asarray(items)
+        return torch.from_numpy(self.table[self.rows[index, (index + epoch) % self.rows.shape[1]]])
 
 
 class FeatureCache:
@@ -59,84 +68,116 @@ class FeatureCache:
         digest = hashlib.sha256(json.dumps([VERSION, identity], sort_keys=True).encode())
         self.folder = cache_root() / "features" / f"{identity['name']}-{digest.hexdigest()[:12]}"
 
-    def features(self, photos: Sequence[Photo], mirrored: bool = False) -> Features:
+    def features(self, photos: Sequence[Photo], mirror: bool = False) -> Features:
         """Encode the photos that are new or changed. One that cannot be read is left out, aloud."""
-        keys = [_key(photo.path, mirrored) for photo in photos]
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            if not self._index().keys() >= set(keys):
-                with self._lock():
-                    paths = {key: photo.path for key, photo in zip(keys, photos, strict=True)}
-                    self._extend(paths, mirrored)
-            index = self._index()
-        except OSError as error:
-            raise CaptionerError(f"{self.folder}: cannot keep features ({cause(error)})") from None
-        kept = [i for i, key in enumerate(keys) if key in index]
+        self.fill(photos, mirror)
+        keys = [[_key(view) for view in _views(photo, mirror)] for photo in photos]
+        with self._own_errors():
+            index, count = self._index(), self._count()
+        kept = [i for i, sides in enumerate(keys) if all(key in index for key in sides)]
         if not kept:
             raise CaptionerError(f"{photos[0].path.parent}: none of the photos could be read")
-        table = np.memmap(self.folder / "rows", np.float16, "r", shape=(len(index), *self.shape))
-        return Features([photos[i] for i in kept], [index[keys[i]] for i in kept], table)
+        table = np.memmap(self.folder / "rows", np.float16, "r", shape=(count, *self.shape))
+        rows = np.array([[index[key] for key in keys[i]] for i in kept])
+        return Features([photos[i] for i in kept], rows, table)
 
-    def _index(self) -> dict[bytes, int]:
+    def fill(self, photos: Sequence[Photo], mirror: bool, part: int = 0, parts: int = 1) -> None:
+        """Encode one of several parts of the photos. Other processes may be doing the rest."""
+        views = {_key(view): view for photo in photos for view in _views(photo, mirror)}
+        own = list(views)[part::parts]
+        with self._own_errors():
+            if self._index().keys() >= set(own):
+                return
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with self._turn(f"part-{part}-of-{parts}.lock"):
+                index = self._index()
+                self._check_space(len(views.keys() - index.keys()))
+                encoded = self._readable({key: views[key] for key in own if key not in index})
+                while pixels := dict(islice(encoded, COMMIT_EVERY)):
+                    features = self.encode(torch.from_numpy(np.stack([*pixels.values()])))
+                    self._append(b"".join(pixels), features.cpu().numpy().tobytes())
+
+    @contextmanager
+    def _own_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise CaptionerError(f"{self.folder}: cannot keep features ({cause(error)})") from None
+
+    def _count(self) -> int:
+        """The rows that are whole."""
         keys, rows = self.folder / "keys", self.folder / "rows"
         if not (keys.exists() and rows.exists()):
-            return {}
-        data = keys.read_bytes()
-        whole = min(len(data) // KEY_BYTES, rows.stat().st_size // self.row_bytes)
-        return {data[row * KEY_BYTES : (row + 1) * KEY_BYTES]: row for row in range(whole)}
+            return 0
+        return min(keys.stat().st_size // KEY_BYTES, rows.stat().st_size // self.row_bytes)
 
-    def _lock(self) -> Any:
-        lock = FileLock(self.folder / "lock")
+    def _index(self) -> dict[bytes, int]:
+        count = self._count()
+        data = (self.folder / "keys").read_bytes() if count else b""
+        return {data[row * KEY_BYTES : (row + 1) * KEY_BYTES]: row for row in range(count)}
+
+    def _turn(self, name: str) -> Any:
+        """A second run waits, so that it need not encode the same photos too."""
+        lock = FileLock(self.folder / name)
         try:
             return lock.acquire(timeout=0)
         except Timeout:
             log.info("waiting for another run that is writing to %s", self.folder)
             return lock.acquire()
 
-    def _extend(self, paths: Mapping[bytes, Path], mirrored: bool) -> None:
-        index = self._index()
-        missing = [(key, path) for key, path in paths.items() if key not in index]
-        needed, free = len(missing) * self.row_bytes, shutil.disk_usage(self.folder).free
+    def _check_space(self, missing: int) -> None:
+        needed, free = missing * self.row_bytes, shutil.disk_usage(self.folder).free
         if needed > free:
             raise CaptionerError(
                 f"{self.folder}: the features need {needed / 1e9:.1f} GB and {free / 1e9:.1f} GB "
                 "are free; set CAPTIONER_CACHE to a folder on a larger disk"
             )
         size = tqdm.format_sizeof(needed, "B")
-        log.info("encoding %d photos: %s in %s", len(missing), size, self.folder)
-        with (self.folder / "rows").open("ab") as rows, (self.folder / "keys").open("ab") as keys:
-            rows.truncate(len(index) * self.row_bytes)  # what a killed run left unfinished
-            keys.truncate(len(index) * KEY_BYTES)
-            for pixels in self._readable(missing):
-                batch = torch.from_numpy(np.stack([*pixels.values()]))
-                features = self.encode(batch.flip(2) if mirrored else batch)
-                rows.write(features.cpu().numpy().tobytes())
-                rows.flush()
-                os.fsync(rows.fileno())
-                keys.write(b"".join(pixels))
-                keys.flush()
+        log.info("encoding %d photos: %s in %s", missing, size, self.folder)
 
-    def _readable(self, photos: Sequence[tuple[bytes, Path]]) -> Iterator[dict[bytes, np.ndarray]]:
-        pixels = {}
-        for key, path in tqdm(photos, "encoding", unit="photo", leave=False, disable=None):
-            try:
-                pixels[key] = load_pixels(path, self.size)
-            except CaptionerError as error:
-                log.warning("left out %s", error)
-            if len(pixels) == COMMIT_EVERY:
-                yield pixels
-                pixels = {}
-        if pixels:
-            yield pixels
+    def _readable(self, views: Mapping[bytes, View]) -> Iterator[tuple[bytes, np.ndarray]]:
+        loaded = ahead(self._pixels, views.values(), COMMIT_EVERY)
+        bar = tqdm(loaded, "encoding", len(views), unit="photo", leave=False, disable=None)
+        for key, pixels in zip(views, bar, strict=True):
+            if isinstance(pixels, CaptionerError):
+                log.warning("left out %s", pixels)
+            else:
+                yield key, pixels
+
+    def _pixels(self, view: View) -> np.ndarray | CaptionerError:
+        try:
+            pixels = load_pixels(view.path, self.size)
+        except CaptionerError as error:
+            return error
+        return pixels[:, ::-1] if view.mirrored else pixels
+
+    def _append(self, new_keys: bytes, new_rows: bytes) -> None:
+        with (
+            FileLock(self.folder / "lock"),
+            (self.folder / "rows").open("ab") as rows,
+            (self.folder / "keys").open("ab") as keys,
+        ):
+            count = self._count()
+            rows.truncate(count * self.row_bytes)  # what a killed run left unfinished
+            keys.truncate(count * KEY_BYTES)
+            rows.write(new_rows)
+            rows.flush()
+            os.fsync(rows.fileno())
+            keys.write(new_keys)
 
 
-def _key(path: Path, mirrored: bool) -> bytes:
+def _views(photo: Photo, mirror: bool) -> list[View]:
+    return [View(photo.path, mirrored) for mirrored in (False, True)[: 1 + mirror]]
+
+
+def _key(view: View) -> bytes:
     """Changes when the photo does."""
+    path = view.path
     try:
         path = Path(os.path.realpath(path))  # through a link it is still the same photo
         stat = path.stat()
         version = (stat.st_size, stat.st_mtime_ns)
     except (OSError, ValueError):
         version = None  # loading it fails too, and says why
-    identity = repr((str(path), version)) + "mirrored" * mirrored
+    identity = repr((str(path), version)) + "mirrored" * view.mirrored
     return hashlib.blake2b(identity.encode(), digest_size=KEY_BYTES).digest()

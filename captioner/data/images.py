@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 import warnings
 from pathlib import Path
 
@@ -29,6 +30,8 @@ SUFFIXES: tuple[str, ...] = (
 )
 SUFFIXES += (".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm")
 
+_OPENED = threading.Lock()  # an image given twice would have two threads read its one file
+
 register_heif_opener()
 if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit refuses a 200-megapixel phone's photos
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -48,7 +51,8 @@ def load_photo(source: Source, at_least: int) -> Image.Image:
     """A JPEG is decoded at the smallest scale that leaves `at_least` pixels a side."""
     try:
         if isinstance(source, Image.Image):
-            return _to_rgb(ImageOps.exif_transpose(source))
+            with _OPENED:
+                return _to_rgb(ImageOps.exif_transpose(source))
         file = io.BytesIO(source) if isinstance(source, bytes) else source
         with Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:

@@ -9,6 +9,7 @@ from typing import Any
 import regex
 
 END, START, UNKNOWN = 0, 1, 2
+PADDING = START  # which no source sentence holds
 SPECIALS = ("<end>", "<start>", "<unknown>")  # the tokeniser drops < and >, so no word clashes
 
 # Checkpoints record this, so other rules need another name.
@@ -18,7 +19,7 @@ TOKENIZER = {"name": "words-v1", "settings": {"lowercase": True, "normalization"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc]"
 # Persian and the Indic scripts spell with the zero-width joiners, U+200C and U+200D.
 _RUN = rf"(?:(?!{_UNSPACED})[\p{{L}}\p{{N}}][\p{{M}}\u200c\u200d]*)+"
-_WORD = rf"{_UNSPACED}\p{{M}}*|{_RUN}(?:(?:['’-]|(?<=\d)[.,:](?=\d)){_RUN})*"
+WORD = rf"{_UNSPACED}\p{{M}}*|{_RUN}(?:(?:['’-]|(?<=\d)[.,:](?=\d)){_RUN})*"
 # Flickr's captions come with clitics split off: "a dog 's mouth".
 _BEFORE_CLITIC = regex.compile(r"(?<=\w) (?=(?:['’](?:s|re|m|ll|ve|d)|n['’]t)\b)", regex.I)
 _BETWEEN_UNSPACED = regex.compile(rf"(?<={_UNSPACED}\p{{M}}*) (?={_UNSPACED})")
@@ -28,7 +29,7 @@ _BETWEEN_UNSPACED = regex.compile(rf"(?<={_UNSPACED}\p{{M}}*) (?={_UNSPACED})")
 def _tokenizer() -> Any:
     from nltk.tokenize import RegexpTokenizer  # slow to import, and captioning needs none
 
-    return RegexpTokenizer(_WORD)
+    return RegexpTokenizer(WORD)
 
 
 def split_words(text: str) -> list[str]:

@@ -1,11 +1,12 @@
 """BLEU, ROUGE-L and CIDEr-D as the COCO caption toolkit computes them, times 100."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from statistics import fmean
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from nltk.util import ngrams
 
 from captioner.evaluation.treebank import treebank_words
@@ -13,6 +14,7 @@ from captioner.evaluation.treebank import treebank_words
 ORDERS = (1, 2, 3, 4)
 ROUGE_BETA = 1.2
 CIDER_SIGMA = 6.0
+HEADLINES = {"bleu4": "BLEU-4", "cider": "CIDEr", "bleu": "BLEU"}
 
 Gram = tuple[str, ...]
 
@@ -26,19 +28,42 @@ class Sentence(NamedTuple):
         return cls(words, [Counter(ngrams(words, n)) for n in ORDERS])
 
 
-class Scorer:
+class Scorer(ABC):
+    """A split's scores follow from sums over its items, so it is cheap to resample them."""
+
+    @abstractmethod
+    def tally(self, texts: Sequence[str]) -> np.ndarray:
+        """A row of counts for each item's text."""
+
+    @abstractmethod
+    def scores(self, totals: np.ndarray) -> dict[str, float]:
+        """From the sum of some rows."""
+
+    def __call__(self, texts: Sequence[str]) -> dict[str, float]:
+        return self.scores(self.tally(texts).sum(0))
+
+
+def headline(scores: Mapping[str, float], prefix: str = "") -> str:
+    found = {label: scores[prefix + k] for k, label in HEADLINES.items() if prefix + k in scores}
+    return ", ".join(f"{label} {score:.1f}" for label, score in found.items())
+
+
+class CaptionScorer(Scorer):
     """Scores one caption a photo against that photo's references, both as raw text."""
 
     def __init__(self, references: Sequence[Sequence[str]]) -> None:
         self.references = [[Sentence.of(treebank_words(t)) for t in own] for own in references]
         self.cider = Cider(self.references)
 
-    def __call__(self, captions: Sequence[str]) -> dict[str, float]:
-        sentences = (Sentence.of(treebank_words(text)) for text in captions)
-        pairs = list(zip(sentences, self.references, strict=True))
-        scores = {f"bleu{n}": score for n, score in zip(ORDERS, bleu(pairs), strict=True)}
-        scores["rouge_l"] = fmean(rouge_l(*pair) for pair in pairs)
-        scores["cider"] = fmean(self.cider(*pair) for pair in pairs)
+    def tally(self, texts: Sequence[str]) -> np.ndarray:
+        sentences = (Sentence.of(treebank_words(text)) for text in texts)
+        pairs = zip(sentences, self.references, strict=True)
+        return np.array([[*bleu_counts(*p), rouge_l(*p), self.cider(*p), 1] for p in pairs])
+
+    def scores(self, totals: np.ndarray) -> dict[str, float]:
+        *counts, rouge, cider, photos = totals.tolist()
+        scores = {f"bleu{n}": score for n, score in zip(ORDERS, bleu(counts), strict=True)}
+        scores |= {"rouge_l": rouge / photos, "cider": cider / photos}
         return {name: 100 * score for name, score in scores.items()}
 
 
@@ -74,20 +99,23 @@ class Cider:
         return 10 * total / (len(ORDERS) * len(references))
 
 
-def bleu(pairs: Sequence[tuple[Sentence, Sequence[Sentence]]]) -> list[float]:
-    """Corpus BLEU-1 to 4 (Papineni et al. 2002), with the brevity penalty.
+def bleu_counts(caption: Sentence, references: Sequence[Sentence]) -> list[int]:
+    """The n-grams matched and offered at each order, and the nearest reference's length."""
+    matched = [
+        sum(min(count, max(r.grams[n][gram] for r in references)) for gram, count in grams.items())
+        for n, grams in enumerate(caption.grams)
+    ]
+    lengths = sorted(len(reference.words) for reference in references)
+    nearest = min(lengths, key=lambda length: abs(length - len(caption.words)))
+    return [*matched, *(grams.total() for grams in caption.grams), nearest]
+
+
+def bleu(counts: Sequence[float]) -> list[float]:
+    """Corpus BLEU-1 to 4 (Papineni et al. 2002) with the brevity penalty, from summed counts.
 
     NLTK's own counts an n-gram for a caption too short to hold one, unlike the toolkit.
     """
-    matched, offered = [0] * len(ORDERS), [0] * len(ORDERS)
-    reference_length = 0
-    for caption, references in pairs:
-        lengths = sorted(len(reference.words) for reference in references)
-        reference_length += min(lengths, key=lambda length: abs(length - len(caption.words)))
-        for n, grams in enumerate(caption.grams):
-            offered[n] += grams.total()
-            for gram, count in grams.items():
-                matched[n] += min(count, max(r.grams[n].get(gram, 0) for r in references))
+    matched, offered, reference_length = counts[:4], counts[4:8], counts[8]
     brevity = math.exp(min(0.0, 1 - reference_length / max(1, offered[0])))
     precisions = [hits / max(1, tries) for hits, tries in zip(matched, offered, strict=True)]
     return [brevity * math.prod(precisions[:n]) ** (1 / n) for n in ORDERS]

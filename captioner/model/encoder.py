@@ -1,4 +1,4 @@
-"""A frozen convolutional network, cut off before its pooling, turns a photo into annotations."""
+"""A convolutional network, cut off before its pooling, turns a photo into annotations."""
 
 import math
 from collections import OrderedDict
@@ -24,7 +24,13 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, config: EncoderConfig, weights: Mapping[str, Tensor] | None = None) -> None:
+    def __init__(
+        self,
+        config: EncoderConfig,
+        weights: Mapping[str, Tensor] | None = None,
+        frozen_stages: int | None = None,
+    ) -> None:
+        """With `frozen_stages`, the stages after those can be trained; otherwise none can."""
         super().__init__()
         self.config = config
         with torch.device("meta"):  # shapes alone: no time goes to weights that we then replace
@@ -34,10 +40,16 @@ class Encoder(nn.Module):
             raise UsageError(f"encoder.stage is {self.stage}, but {config.name} has {len(stages)}")
         self.trunk = nn.Sequential(OrderedDict(stages[self.stage - 1]))
         self._check_grid()
-        self.pretrained = self._load(weights or pretrained_weights(config))  # before folding
-        self.weights_hash = weights_hash(self.pretrained)
-        _fold_batch_norms(self.eval().trunk)
-        self.trunk.requires_grad_(False).to(memory_format=torch.channels_last)
+        self.weights = self._load(weights or pretrained_weights(config))  # as given, unfolded
+        self.weights_hash = weights_hash(self.weights)
+        if frozen_stages is None:
+            _fold_batch_norms(self.eval().trunk)
+            self.trunk.requires_grad_(False)
+        elif frozen_stages >= self.stage:
+            raise UsageError(f"train.frozen_stages is {frozen_stages}: that leaves none to tune")
+        elif frozen_stages:
+            nn.Sequential(OrderedDict(stages[frozen_stages - 1])).requires_grad_(False)
+        self.eval().trunk.to(memory_format=torch.channels_last)
         self.register_buffer("mean", 255 * torch.tensor(MEAN))
         self.register_buffer("std", 255 * torch.tensor(STD))
 
@@ -61,8 +73,25 @@ class Encoder(nn.Module):
                     f"{self.config.name}: {name} is missing or has another shape"
                 )
         weights = {name: given[name].float() for name in wanted}
-        self.trunk.load_state_dict(weights, strict=False, assign=True)
+        counters = {k: torch.tensor(0) for k in self.trunk.state_dict().keys() - wanted.keys()}
+        self.trunk.load_state_dict(weights | counters, assign=True)
         return weights
+
+    def thawed(self, frozen_stages: int) -> "Encoder":
+        """A copy to fine-tune."""
+        return Encoder(self.config, {k: v.clone() for k, v in self.weights.items()}, frozen_stages)
+
+    def frozen(self) -> "Encoder":
+        """A thawed encoder as it now is."""
+        return Encoder(
+            self.config, {k: v.cpu().clone() for k, v in self.trunk.state_dict().items()}
+        )
+
+    def train(self, mode: bool = True) -> "Encoder":
+        """Batch norm keeps its statistics: a batch has too few photos to give new ones."""
+        super().train(False)
+        self.training = mode
+        return self
 
     def identity(self) -> dict[str, Any]:
         """All that decides the features. Checkpoints and the feature cache record it."""
@@ -75,15 +104,18 @@ class Encoder(nn.Module):
             "preprocessing": preprocessing,
         }
 
-    @torch.no_grad()
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return ((pixels.to(self.mean.device) - self.mean) / self.std).permute(0, 3, 1, 2)
+
     def forward(self, pixels: Tensor) -> Tensor:
         """Bytes (P, size, size, 3) to features (P, L, C), the square grid read row by row.
 
         Half precision is what the cache holds, so a fresh photo and a cached one are alike.
         """
-        images = ((pixels.to(self.mean.device) - self.mean) / self.std).permute(0, 3, 1, 2)
-        parts = images.split(CPU_BATCH) if images.is_cpu else [images]
-        return torch.cat([self.trunk(part).flatten(2).transpose(1, 2).half() for part in parts])
+        images = self.normalise(pixels)
+        parts = images.split(CPU_BATCH) if images.is_cpu and not self.training else [images]
+        features = torch.cat([self.trunk(part).flatten(2).transpose(1, 2) for part in parts])
+        return features if self.training else features.half()
 
 
 def _stages(name: str) -> list[list[tuple[str, nn.Module]]]:

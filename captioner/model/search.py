@@ -1,4 +1,4 @@
-"""Batched beam search. P photos, K beams a photo, L locations, V words."""
+"""Batched beam search. P inputs, K beams an input, L locations, V words."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from captioner.config import SearchConfig
 from captioner.model.decoder import Decoder
 from captioner.model.packing import pack
 
+SYNC_EVERY = 8  # words; asking a GPU which beams are open makes the host wait for it
+
 
 @dataclass(frozen=True)
 class Hypothesis:
@@ -22,10 +24,10 @@ class Hypothesis:
 
 
 @torch.no_grad()
-def follow(decoder: Decoder, features: Tensor, tokens: list[int], location: str) -> Hypothesis:
-    """What search would report of one photo's given caption, from its start token to its end."""
-    caption = pack([[tokens]], features.device)
-    log_probs, seen = decoder(features, caption, decoder.locate(location))
+def follow(decoder: Decoder, inputs: Tensor, tokens: list[int], location: str) -> Hypothesis:
+    """What search would report of one input's given caption, from its start token to its end."""
+    caption = pack([[tokens]], inputs.device)
+    log_probs, seen = decoder(inputs, caption, decoder.locate(location))
     chosen = log_probs.gather(1, caption.targets[:, None])[:, 0].cpu()
     weights, gates = seen.weights[:-1].cpu(), seen.gate[:-1, 0].cpu()
     return Hypothesis(tokens[1:-1], chosen[:-1], weights, gates, chosen.sum().item())
@@ -34,53 +36,61 @@ def follow(decoder: Decoder, features: Tensor, tokens: list[int], location: str)
 @torch.no_grad()
 def beam_search(
     decoder: Decoder,
-    features: Tensor,
+    inputs: Tensor,
     config: SearchConfig,
     *,
     start: int,
     end: int,
     banned: Sequence[int] = (),
+    sync_every: int | None = None,
 ) -> list[list[Hypothesis]]:
-    """Up to K captions for each photo, best first by log p / T^length_penalty.
+    """Up to K captions for each input, best first by log p / T^length_penalty.
 
     Each step keeps the K likeliest continuations. One that ends is set aside and its beam stays
-    closed, so width 1 is greedy, and a photo is done once K have ended. No caption is empty, and
+    closed, so width 1 is greedy, and an input is done once K have ended. No caption is empty, and
     beams still open after `max_words` are cut there and rank after those that ended.
     """
-    photos, width, device = len(features), config.beam_size, features.device
-    memory, state = decoder.start(features, torch.arange(photos * width, device=device), width)
+    count, width, device = len(inputs), config.beam_size, inputs.device
+    sync_every = sync_every or (1 if inputs.is_cpu else SYNC_EVERY)
+    memory, state = decoder.start(inputs, torch.arange(count * width, device=device), width)
     locate = decoder.locate(config.location)
     rank = torch.arange(width, device=device)
-    first_slot = width * torch.arange(photos, device=device)[:, None]
+    first_slot = width * torch.arange(count, device=device)[:, None]
     forbidden = torch.tensor([start, *banned], device=device)
 
-    totals = torch.full((photos, width), -math.inf, device=device)  # −∞ marks a closed beam
+    totals = torch.full((count, width), -math.inf, device=device)  # −∞ marks a closed beam
     totals[:, 0] = 0
-    said = torch.full((photos * width, 1), start, device=device)  # each beam's words so far
-    state_rows = torch.arange(photos * width, device=device)  # where each beam's state is
-    unfinished = torch.full((photos, 1), width, device=device)
+    said = torch.full((count * width, 1), start, device=device)  # each beam's words so far
+    state_rows = torch.arange(count * width, device=device)  # where each beam's state is
+    unfinished = torch.full((count, 1), width, device=device)
     history: list[tuple[Tensor, ...]] = []
 
     for t in range(config.max_words):
-        slots = totals.flatten().isfinite().nonzero()[:, 0]  # only open beams take a step
-        if len(slots) == 0:
-            break
+        if t % sync_every == 0:
+            # Only open beams step. Between looks, any slot of an open input may come to hold one.
+            live = totals.isfinite()
+            if sync_every > 1:
+                live = live.any(1, keepdim=True).expand_as(live)
+            slots = live.flatten().nonzero()[:, 0]
+            if len(slots) == 0:
+                break
         word = decoder.embed(said[slots, -1])
         state = state.rows(state_rows.flatten()[slots])
-        state, glimpse = decoder.step(word, state, memory.rows(slots), locate)
-        log_probs = decoder.predict(word.embedded, state.hidden, glimpse.context).float()
+        state, glimpse = decoder.step(t, word, state, memory.rows(slots), locate)
+        mixed = decoder.mix(word.embedded, state.hidden, glimpse.context)
+        log_probs = decoder.logits(mixed).log_softmax(1, dtype=torch.float32)
         log_probs.index_fill_(1, forbidden, -math.inf)  # (rows, V)
         if 0 < config.no_repeat <= t:
             log_probs.scatter_(1, _repeats(said[slots], config.no_repeat), -math.inf)
         if t == 0:
             log_probs[:, end] = -math.inf
 
-        # A photo's K best continuations are among each of its beams' own K best.
+        # An input's K best continuations are among each of its beams' own K best.
         best, best_words = log_probs.topk(min(width, log_probs.shape[1]))  # (rows, k)
         row_of_slot = torch.zeros_like(state_rows).flatten()
         row_of_slot[slots] = torch.arange(len(slots), device=device)
         candidates = totals.view(-1, 1) + best[row_of_slot]  # (P·K, k)
-        totals, picks = candidates.view(photos, -1).topk(width)  # (P, K)
+        totals, picks = candidates.view(count, -1).topk(width)  # (P, K)
         totals.masked_fill_(rank >= unfinished, -math.inf)
         parents, choices = picks // best.shape[1], picks % best.shape[1]
         state_rows = row_of_slot[first_slot + parents]
@@ -120,15 +130,15 @@ def _trace_back(
     last[-1] = True
     parent_of = parents.tolist()
     found: list[list[tuple[bool, float, Hypothesis]]] = [[] for _ in range(words.shape[1])]
-    for t, photo, beam in (last & totals.isfinite()).nonzero().tolist():
-        total, ended = totals[t, photo, beam].item(), bool(words[t, photo, beam] == end)
+    for t, owner, beam in (last & totals.isfinite()).nonzero().tolist():
+        total, ended = totals[t, owner, beam].item(), bool(words[t, owner, beam] == end)
         beams = [beam]
         for step in range(t, 0, -1):
-            beams.append(parent_of[step][photo][beams[-1]])
+            beams.append(parent_of[step][owner][beams[-1]])
         length = t + 1 - ended
-        path = (torch.arange(length), photo, torch.tensor(beams[::-1][:length]))
+        path = (torch.arange(length), owner, torch.tensor(beams[::-1][:length]))
         hypothesis = Hypothesis(
             words[path].tolist(), log_probs[path], weights[path], gates[path], total
         )
-        found[photo].append((ended, total / (t + 1) ** length_penalty, hypothesis))
+        found[owner].append((ended, total / (t + 1) ** length_penalty, hypothesis))
     return [[h for *_, h in sorted(own, key=lambda f: f[:2], reverse=True)] for own in found]

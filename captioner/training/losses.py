@@ -1,23 +1,39 @@
-"""What soft and hard attention minimise. Each term is per caption, then averaged over the batch."""
+"""What training minimises. Each term is per caption, then averaged over the batch."""
 
 from collections.abc import Sequence
+from itertools import cycle, islice
 
 import torch
 from torch import Tensor, nn
 
 from captioner.config import LossConfig
 from captioner.data.batches import Example
-from captioner.model.attention import Locate, Memory, expectation, sample
 from captioner.model.decoder import Decoder, Glimpse
+from captioner.model.hard import Locate, expectation, sample
+from captioner.model.linear import round_rows
+from captioner.model.memory import Memory
 from captioner.model.packing import Packed, pack
+from captioner.training.likelihood import target_and_mean
+from captioner.training.team import ALONE, Team
 
 BASELINE_DECAY = 0.9
 TINY = 1e-30  # keeps log α finite where α underflows
 
 
-def doubly_stochastic_penalty(alpha: Tensor, captions: Packed) -> Tensor:
-    """Σ_i (1 − Σ_t α_ti)² for each caption: (W, L) to (N,)."""
-    return (1 - captions.sum_steps(alpha)).square().sum(1)
+def log_likelihoods(decoder: Decoder, mixed: Tensor, captions: Packed) -> tuple[Tensor, Tensor]:
+    """log p(y | a) for each caption, and the same for words drawn evenly, for label smoothing."""
+    # Rounded here, the spare rows are cut from two vectors, and not from the (W, V) logits.
+    found = target_and_mean(decoder.logits(round_rows(mixed)), round_rows(captions.targets))
+    said, any_word = (captions.sum_steps(values[: len(mixed)]) for values in found)
+    return said, any_word
+
+
+def doubly_stochastic_penalty(
+    alpha: Tensor, captions: Packed, padding: Tensor | None = None
+) -> Tensor:
+    """Σ_i (1 − Σ_t α_ti)² for each caption: (W, L) to (N,). `padding` is (N, L)."""
+    gaps = 1 - captions.sum_steps(alpha)
+    return (gaps if padding is None else gaps.masked_fill(padding, 0)).square().sum(1)
 
 
 def entropy(alpha: Tensor, captions: Packed) -> Tensor:
@@ -31,64 +47,64 @@ def location_log_prob(seen: Glimpse, captions: Packed) -> Tensor:
 
 
 def bag_of_words(decoder: Decoder, memory: Memory, captions: Packed) -> Tensor:
-    """−Σ_t log p(y_t | mean annotation) for each caption: its words, from the photo alone."""
-    log_probs = decoder.guess(memory.mean).float()  # (P, V)
-    places = memory.photos[captions.rows] * log_probs.shape[1] + captions.targets
+    """−Σ_t log p(y_t | summary) for each caption: its words, from the input alone."""
+    log_probs = decoder.guess(memory.summary).float()  # (P, V)
+    places = memory.owners[captions.rows] * log_probs.shape[1] + captions.targets
     return -captions.sum_steps(log_probs.flatten().index_select(0, places))
 
 
 class Objective(nn.Module):
     baseline: Tensor  # b, the running mean of a word's log-likelihood
 
-    def __init__(self, config: LossConfig) -> None:
+    def __init__(self, config: LossConfig, team: Team = ALONE) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.team = config, team
         self.register_buffer("baseline", torch.zeros(()))
 
     def forward(
-        self, decoder: Decoder, features: Tensor, batch: Sequence[Example]
+        self, decoder: Decoder, inputs: Tensor, batch: Sequence[Example], counts: bool = True
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss, and its parts for the log. `features` has a row for each example."""
-        config, kind = self.config, decoder.config.attention
-        copies = config.samples if kind == "hard" else 1
-        captions = pack([example.captions * copies for example in batch], features.device)
+        """The loss, and its parts for the log. `inputs` has a row for each example.
+
+        `batch` is this rank's share. The mean of all ranks' losses is the whole batch's loss, and
+        the parts and the baseline are the whole batch's. Unless it `counts`, a share adds nothing.
+        """
+        config, design = self.config, decoder.design
+        copies = config.samples if design.hard else 1
+        captions = pack([example.captions * copies for example in batch], inputs.device)
         locate: Locate = expectation
-        if kind == "hard":
-            draws = torch.rand(len(captions.lengths), device=features.device)
+        if design.hard:
+            draws = torch.rand(len(captions.lengths), device=inputs.device)
             sampling = draws >= config.expectation  # (N,)
             locate = self._sampler(sampling)
 
-        memory, state = decoder.start(features, captions.slots, captions.width)
-        log_probs, seen = decoder.unroll(memory, state, captions, locate)
-        word_log_probs = log_probs.gather(1, captions.targets[:, None])[:, 0].float()
-        log_likelihood = captions.sum_steps(word_log_probs)
-        loss = -log_likelihood
-        if smoothing := config.label_smoothing:
-            any_word = captions.sum_steps(log_probs.sum(1).float()) / log_probs.shape[1]
-            loss = (1 - smoothing) * loss - smoothing * any_word
+        memory, state = decoder.start(inputs, captions.slots, captions.width)
+        mixed, seen = decoder.unroll(memory, state, captions, locate)
+        log_likelihood, any_word = log_likelihoods(decoder, mixed, captions)
+        loss = -torch.lerp(log_likelihood, any_word, config.label_smoothing)
         if config.bag_of_words:
             loss = loss + config.bag_of_words * bag_of_words(decoder, memory, captions)
 
-        penalty = doubly_stochastic_penalty(seen.alpha, captions)
+        padding = None if memory.padding is None else memory.padding[memory.owners]
+        penalty = doubly_stochastic_penalty(seen.alpha, captions, padding)
         spread = entropy(seen.alpha, captions)
-        if kind == "soft":
+        if design.penalised:
             loss = loss + config.penalty * penalty
-        if kind == "hard":
+        if design.hard:
             loss = loss - config.entropy * spread
             if config.estimator == "reinforce":
                 advantage = log_likelihood.detach() - captions.lengths * self.baseline
                 score = location_log_prob(seen, captions)
                 loss = loss - config.reinforce * sampling * advantage * score
 
-        steps = len(captions.targets)
-        per_word = log_likelihood.detach().sum() / steps
-        self.baseline = BASELINE_DECAY * self.baseline + (1 - BASELINE_DECAY) * per_word
-        parts = {"nll": -per_word, "penalty": penalty.mean(), "entropy": spread.sum() / steps}
-        places = (divmod(slot, captions.width) for slot in captions.slots.tolist())
-        weights = [batch[p].weights[place % len(batch[p].weights)] for p, place in places]
-        return (loss * loss.new_tensor(weights)).mean(), {
-            name: value.detach() for name, value in parts.items()
-        }
+        each = [torch.ones_like(loss), captions.lengths, log_likelihood, penalty, spread]
+        totals = self.team.total(counts * torch.stack(each).detach().sum(1))
+        rows, steps, likelihood, penalty, spread = totals
+        self.baseline = BASELINE_DECAY * self.baseline + (1 - BASELINE_DECAY) * likelihood / steps
+        parts = {"nll": -likelihood / steps, "penalty": penalty / rows, "entropy": spread / steps}
+        table = [[*islice(cycle(e.weights), captions.width)] for e in batch]  # (P, width)
+        weights = loss.new_tensor(table).flatten()[captions.slots]
+        return counts * self.team.size * (loss * weights).sum() / rows, parts
 
     def _sampler(self, sampling: Tensor) -> Locate:
         """One sampled location for the rows marked in `sampling`, the expectation for the rest."""

@@ -16,14 +16,18 @@ def one_cycle(done: float) -> float:
 
 
 class Optimizer:
-    def __init__(self, model: nn.Module, config: TrainConfig) -> None:
+    def __init__(self, decoder: nn.Module, encoder: nn.Module | None, config: TrainConfig) -> None:
         self.config = config
-        self.parameters = dict(model.named_parameters())
+        self.parameters = dict(decoder.named_parameters())
         weights = [p for p in self.parameters.values() if p.dim() > 1]
         biases = [p for p in self.parameters.values() if p.dim() <= 1]
+        named = encoder.named_parameters("encoder") if encoder else ()
+        tuned = {name: p for name, p in named if p.requires_grad}
+        self.parameters |= tuned
         groups = [
-            {"params": weights, "weight_decay": config.weight_decay},
-            {"params": biases, "weight_decay": 0.0},
+            {"params": weights, "peak": config.lr, "weight_decay": config.weight_decay},
+            {"params": biases, "peak": config.lr, "weight_decay": 0.0},
+            {"params": [*tuned.values()], "peak": config.encoder_lr, "weight_decay": 0.0},
         ]
         self.inner = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
 
@@ -35,7 +39,7 @@ class Optimizer:
     def step(self, done: float) -> None:
         share = one_cycle(done) if self.config.schedule == "one-cycle" else 1.0
         for group in self.inner.param_groups:
-            group["lr"] = share * self.config.lr
+            group["lr"] = share * group["peak"]
         self.inner.step()
         self.inner.zero_grad()
 
@@ -50,5 +54,8 @@ class Optimizer:
         for path, value in tensors.items():
             if path.startswith("optimizer/"):
                 _, name, key = path.split("/")
-                self.inner.state[self.parameters[name]][key] = value.clone()
+                parameter = self.parameters[name]
+                # The fused step takes a moment to be laid out in memory as its parameter is.
+                blank = torch.empty_like(parameter if value.dim() else value)
+                self.inner.state[parameter][key] = blank.copy_(value)
         self.inner.load_state_dict(self.inner.state_dict())  # moves each tensor to its device

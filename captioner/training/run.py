@@ -10,14 +10,13 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from captioner import files
-from captioner.checkpoint import read_tensors, write_tensors
 from captioner.config import Config
 from captioner.errors import CaptionerError, UsageError, cause
-from captioner.naming import BEST
+from captioner.naming import BEST, METRICS
+from captioner.storage import read_tensors, write_tensors
 from captioner.visual.curves import curves
 from captioner.visual.figures import save_figure
 
-VERSION = 1
 KIND = "run state"
 MAY_CHANGE = ("train.epochs", "train.patience", "encoder.weights")
 
@@ -35,7 +34,8 @@ class Progress:
     @property
     def best(self) -> dict[str, float]:
         """The later of equals: a tiny validation set may score every epoch alike."""
-        return max(reversed(self.history), key=lambda row: row["val_cider"])
+        goal = "val_cider" if "val_cider" in self.history[0] else "val_bleu"
+        return max(reversed(self.history), key=lambda row: row[goal])
 
 
 class Run:
@@ -66,7 +66,7 @@ class Run:
             yield
 
     def _check_settings(self) -> None:
-        _, header = read_tensors(self.state, KIND, VERSION)
+        _, header = read_tensors(self.state, KIND)
         before = Config().updated(header["config"]).settings()
         changes = [
             f"{key} was {before[key]}, is now {value}"
@@ -80,16 +80,14 @@ class Run:
         self, tensors: Mapping[str, Tensor], progress: Progress, fingerprint: Mapping[str, str]
     ) -> None:
         header = {
-            "format": KIND,
-            "version": VERSION,
             "config": self.config.settings(),
             "fingerprint": fingerprint,
             "progress": asdict(progress),
         }
-        write_tensors(self.state, tensors, header)
+        write_tensors(self.state, KIND, tensors, header)
 
     def load(self, fingerprint: Mapping[str, str]) -> tuple[dict[str, Tensor], Progress]:
-        tensors, header = read_tensors(self.state, KIND, VERSION)
+        tensors, header = read_tensors(self.state, KIND)
         if changed := [k for k, value in header["fingerprint"].items() if value != fingerprint[k]]:
             raise UsageError(f"{self.folder}: cannot resume: the {' and '.join(changed)} changed")
         return tensors, Progress(**header["progress"])
@@ -99,7 +97,7 @@ class Run:
         files.write(self.folder / "config.toml", self.config.to_toml())
         if progress.history:
             lines = "".join(json.dumps(row) + "\n" for row in progress.history)
-            files.write(self.folder / "metrics.jsonl", lines)
+            files.write(self.folder / METRICS, lines)
             save_figure(
                 curves(progress.history, progress.best["epoch"]), self.folder / "curves.png"
             )

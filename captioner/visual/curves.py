@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 PANELS = {
-    "Validation scores": {"val_cider": "CIDEr", "val_bleu4": "BLEU-4"},
+    "Validation scores": {"val_cider": "CIDEr", "val_bleu4": "BLEU-4", "val_bleu": "BLEU"},
     "Training loss (nats a word)": {"nll": ""},
     "Entropy of attention (nats a word)": {"entropy": ""},
     "Doubly stochastic penalty": {"penalty": ""},
@@ -18,7 +18,8 @@ def curves(history: Sequence[Mapping[str, float]], best: float) -> Figure:
     epochs = [row["epoch"] for row in history]
     for axes, (title, series) in zip(figure.subplots(2, 2).flat, PANELS.items(), strict=True):
         for key, label in series.items():
-            axes.plot(epochs, [row[key] for row in history], marker="o", markersize=4, label=label)
+            if key in history[0]:
+                axes.plot(epochs, [row[key] for row in history], "o-", markersize=4, label=label)
         axes.axvline(best, color="grey", linestyle=":", label="best epoch")
         axes.set(title=title, xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -1,0 +1,163 @@
+"""A ResNet as an int8 ONNX graph.
+
+A tensor of activations has one scale, yet its channels differ in range many times over. So each
+channel is first divided by a power of its range: the convolution that makes it does the dividing,
+and those that read it multiply again, which ReLU and the residual sums let through (Nagel et al.
+2019). Weights have a scale for each output channel. The first layer and the last sum stay in float.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor, nn
+
+EVENING = 0.5  # the power: 1 suits the activations best, and 0 the weights
+FAINTEST = 0.01  # of a tensor's range: a channel that calibration never woke may yet speak
+WEIGHT_LEVELS = 63  # 7 bits, or sums of two products would overflow on processors without VNNI
+
+
+class Activation(NamedTuple):
+    """value = (stored − zero) · scale · channels."""
+
+    name: str
+    scale: float
+    zero: int
+    channels: Tensor  # (C,)
+    mean: Tensor  # (C,) of the value
+
+
+@torch.no_grad()
+def measure(trunk: nn.Module, images: Tensor) -> dict[str, Tensor]:
+    """The least, the greatest and the mean after ReLU of each layer's channels: (3, C) a layer."""
+    found = {}
+
+    def record(name: str) -> Any:
+        def hook(module: nn.Module, inputs: Any, out: Tensor) -> None:
+            axes = (0, 2, 3)
+            found[name] = torch.stack([out.amin(axes), out.amax(axes), out.relu().mean(axes)])
+
+        return hook
+
+    wanted = (nn.Conv2d, nn.MaxPool2d)
+    layers = [(n, m) for n, m in trunk.named_modules() if isinstance(m, wanted) or _is_block(m)]
+    hooks = [module.register_forward_hook(record(name)) for name, module in layers]
+    trunk(images)
+    for hook in hooks:
+        hook.remove()
+    return found
+
+
+def _is_block(module: nn.Module) -> bool:
+    return hasattr(module, "downsample")
+
+
+class Graph:
+    """Builds the graph of a trunk whose batch norms are folded, from what `measure` found."""
+
+    def __init__(self, trunk: nn.Module, ranges: Mapping[str, Tensor]) -> None:
+        self.layers: dict[str, Any] = dict(trunk.named_modules())
+        self.ranges = ranges
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def model(self) -> onnx.ModelProto:
+        """From `images`, (P, 3, size, size), to features, (P, C, side, side)."""
+        blocks = [name for name, layer in self.layers.items() if _is_block(layer)]
+        # Blocks joined by identity shortcuts must divide their channels alike.
+        streams = [["maxpool"]]
+        for name in blocks:
+            streams += [[]] * (self.layers[name].downsample is not None)
+            streams[-1].append(name)
+        channels = {name: self._evened(*stream) for stream in streams for name in stream}
+
+        x = self._stem(channels["maxpool"])
+        for name in blocks[:-1]:
+            branch, shortcut = self._block(name, x, channels[name])
+            x = self._activation(name, channels[name])
+            inputs = [*self._stored(branch), *self._stored(shortcut), *self._stored(x)[1:]]
+            self._node("QLinearAdd", inputs, x.name, domain="com.microsoft")
+        last = channels[blocks[-1]]
+        terms = [
+            self._node("DequantizeLinear", self._stored(term))
+            for term in self._block(blocks[-1], x, last)
+        ]
+        total = self._node("Relu", [self._node("Add", terms)])
+        self._node("Mul", [total, self._constant(last.view(-1, 1, 1))], "features")
+
+        ends = (
+            [helper.make_tensor_value_info(n, TensorProto.FLOAT, [None] * 4)]
+            for n in ("images", "features")
+        )
+        graph = helper.make_graph(self.nodes, "encoder", next(ends), next(ends), self.constants)
+        operators = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(graph, opset_imports=operators, ir_version=8)
+
+    def _stem(self, channels: Tensor) -> Activation:
+        conv, pooled = self.layers["conv1"], self._activation("maxpool", channels)
+        weights = conv.weight / channels.view(-1, 1, 1, 1), conv.bias / channels
+        x = self._node("Conv", ["images", *map(self._constant, weights)], **_geometry(conv))
+        x = self._node("QuantizeLinear", [x, *self._stored(pooled)[1:]])
+        self._node("MaxPool", [x], pooled.name, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+        return pooled
+
+    def _block(self, name: str, x: Activation, channels: Tensor) -> tuple[Activation, Activation]:
+        """The two terms of a residual sum."""
+        *inner, last = (f"{name}.conv{i}" for i in (1, 2, 3) if f"{name}.conv{i}" in self.layers)
+        shortcut, branch = x, x
+        if (down := f"{name}.downsample.0") in self.layers:
+            shortcut = self._conv(x, self._activation(down, channels, self._high(last, channels)))
+        for conv in inner:
+            branch = self._conv(branch, self._activation(conv, self._evened(conv)))
+        most = (255 - shortcut.zero) * shortcut.scale
+        return self._conv(branch, self._activation(last, channels, most)), shortcut
+
+    def _conv(self, x: Activation, out: Activation) -> Activation:
+        conv = self.layers[out.name]
+        weight = conv.weight * x.channels.view(-1, 1, 1) / out.channels.view(-1, 1, 1, 1)
+        bias = conv.bias / out.channels
+        scales = weight.abs().amax((1, 2, 3)) / WEIGHT_LEVELS
+        scales = scales.maximum(bias.abs() / x.scale / 2**30).clamp(min=1e-12)  # bias is an int32
+        steps = (weight / scales.view(-1, 1, 1, 1)).round()
+        # Rounding shifts each output's mean, by an amount that the bias can take back.
+        error = steps * scales.view(-1, 1, 1, 1) - weight
+        bias = bias - error.sum((2, 3)) @ (x.mean / x.channels)
+        stored = steps.to(torch.int8), scales, torch.zeros(len(scales), dtype=torch.int8)
+        inputs = [*self._stored(x), *map(self._constant, stored), *self._stored(out)[1:]]
+        inputs.append(self._constant((bias / scales / x.scale).round().int()))
+        self._node("QLinearConv", inputs, out.name, **_geometry(conv))
+        return out
+
+    def _evened(self, *names: str) -> Tensor:
+        high = torch.stack([self.ranges[name][1] for name in names]).amax(0)
+        return high.clamp(min=FAINTEST * high.max()) ** EVENING
+
+    def _high(self, name: str, channels: Tensor) -> float:
+        return (self.ranges[name][1] / channels).max().item()
+
+    def _activation(self, name: str, channels: Tensor, partner: float = 0.0) -> Activation:
+        """Storing clips at zero, which is the ReLU, unless a term up to `partner` is to come."""
+        least, _, mean = self.ranges[name]
+        below = min(partner, max(0.0, -(least / channels).min().item()))
+        scale = (self._high(name, channels) + below) / 255
+        return Activation(name, scale, round(below / scale), channels, mean)
+
+    def _stored(self, x: Activation) -> list[str]:
+        return [x.name, self._constant(np.float32(x.scale)), self._constant(np.uint8(x.zero))]
+
+    def _constant(self, value: Any) -> str:
+        name = f"constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def _node(self, operator: str, inputs: list[str], name: str = "", **attributes: Any) -> str:
+        name = name or f"value{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
+        return name
+
+
+def _geometry(conv: nn.Conv2d) -> dict[str, Any]:
+    return {"kernel_shape": conv.kernel_size, "strides": conv.stride, "pads": 2 * conv.padding}

@@ -1,0 +1,148 @@
+"""`Translator` and its results: the same decoder, attending to a sentence."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from torch import Tensor
+
+from captioner.checkpoint import Checkpoint
+from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
+from captioner.data.sentences import join_tokens, split_tokens
+from captioner.data.sources import Sources
+from captioner.data.text import END, START, UNKNOWN, fold
+from captioner.errors import CaptionerError, UsageError
+from captioner.model.devices import choose_device
+from captioner.model.search import Hypothesis, beam_search, follow
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BATCH = 32  # sentences
+
+
+@dataclass(frozen=True, eq=False)
+class Translation:
+    """A translation, and the source words that the model looked at for each of its own."""
+
+    source: list[str]
+    words: list[str]
+    probabilities: list[float] = field(repr=False)
+    attention: np.ndarray = field(repr=False)
+    """(words, source words)."""
+    log_prob: float
+    unknown: list[bool] = field(repr=False)
+    """Marks the words that the model does not know, and has copied from the source."""
+
+    @property
+    def text(self) -> str:
+        return join_tokens(self.words)
+
+    def overlay(self) -> "Figure":
+        """The alignment matrix."""
+        from captioner.visual.alignment import alignments  # matplotlib is slow to import
+
+        return alignments(self.source, self.words, [("", self.attention)])
+
+
+NOTHING = Translation([], [], [], np.zeros((0, 0), np.float32), 0.0, [])
+
+
+class Translator:
+    """A model trained with --source and --target. Get one from `Translator.load`."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._model = checkpoint
+
+    @classmethod
+    def load(cls, checkpoint: str | os.PathLike[str], *, device: str = "auto") -> "Translator":
+        """Open a checkpoint file, or a run's folder."""
+        chosen = choose_device(device)
+        name = checkpoint if isinstance(checkpoint, str) else Path(checkpoint)
+        saved = Checkpoint.load(name, task="translation")
+        saved.decoder.to(chosen)
+        return cls(saved)
+
+    def translate(
+        self, text: str, *, beam_size: int | None = None, length_penalty: float | None = None
+    ) -> Translation:
+        """Translate one sentence. Options left out are the checkpoint's."""
+        search = self._model.config.searching(beam_size=beam_size, length_penalty=length_penalty)
+        return translate(self._model, [checked_tokens(text)], search)[0]
+
+    def translate_many(
+        self,
+        texts: Iterable[str],
+        *,
+        beam_size: int | None = None,
+        length_penalty: float | None = None,
+    ) -> Iterator[Translation | CaptionerError]:
+        """One result per sentence, in order. One that is too long gives its error instead."""
+        if isinstance(texts, str):
+            raise UsageError("translate_many takes a list of sentences, not one")
+        search = self._model.config.searching(beam_size=beam_size, length_penalty=length_penalty)
+        return self._stream(iter(texts), search)
+
+    def _stream(
+        self, texts: Iterator[str], search: SearchConfig
+    ) -> Iterator[Translation | CaptionerError]:
+        while batch := list(islice(texts, BATCH)):
+            errors, sentences = {}, []
+            for i, text in enumerate(batch):
+                try:
+                    sentences.append(checked_tokens(text))
+                except CaptionerError as error:
+                    errors[i] = error
+            results = iter(translate(self._model, sentences, search))
+            yield from (errors.get(i) or next(results) for i in range(len(batch)))
+
+
+def checked_tokens(text: str) -> list[str]:
+    if len(text) > MAX_CHARACTERS:
+        raise CaptionerError(f"{len(text):,} characters are past the limit of {MAX_CHARACTERS:,}")
+    if len(tokens := split_tokens(text)) > MAX_WORDS:
+        raise CaptionerError(f"{len(tokens)} words are past a sentence's limit of {MAX_WORDS}")
+    return tokens
+
+
+def translate(
+    model: Checkpoint, sentences: Sequence[list[str]], search: SearchConfig
+) -> list[Translation]:
+    """One batch of tokenised sentences. An empty one gives an empty translation."""
+    if not any(sentences):
+        return [NOTHING] * len(sentences)
+    inputs = _inputs(model, [tokens for tokens in sentences if tokens])
+    # A model without attention has nowhere to copy an unknown word from.
+    banned = [] if model.decoder.design.attends else [UNKNOWN]
+    found = iter(beam_search(model.decoder, inputs, search, start=START, end=END, banned=banned))
+    return [_result(model, tokens, next(found)[0]) if tokens else NOTHING for tokens in sentences]
+
+
+def align(model: Checkpoint, source: list[str], target: list[str]) -> Translation:
+    """Where the model looks for each word of a given translation."""
+    tokens = [START, *model.vocabulary.encode(map(fold, target)), END]
+    followed = follow(model.decoder, _inputs(model, [source]), tokens, "likeliest")
+    return replace(_result(model, source, followed), words=target)
+
+
+def _inputs(model: Checkpoint, sentences: Sequence[list[str]]) -> Tensor:
+    sources = Sources([model.source_vocabulary.encode(map(fold, s)) for s in sentences])
+    return sources.batch(range(len(sources))).to(model.device)
+
+
+def _result(model: Checkpoint, source: list[str], found: Hypothesis) -> Translation:
+    attention = found.weights[:, : len(source)].numpy()
+    unknown = [word == UNKNOWN for word in found.words]
+    words = zip(model.vocabulary.decode(found.words), unknown, attention.argmax(1), strict=True)
+    return Translation(
+        source=source,
+        words=[source[place] if copied else word for word, copied, place in words],
+        probabilities=found.word_log_probs.exp().tolist(),
+        attention=attention,
+        log_prob=found.log_prob,
+        unknown=unknown,
+    )

@@ -1,0 +1,69 @@
+"""The figures of `captioner compare`."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from captioner.visual.figures import INK, font_families
+from captioner.visual.overlay import spotlight
+
+PANEL, GAP, LEFT, TOP = 0.95, 0.04, 1.35, 0.35  # inches
+DPI = 110
+DIMMEST = 0.18
+MARKERS = "os^Dv<>PX*"
+
+
+def _style() -> dict[str, Any]:
+    return {"family": font_families(), "parse_math": False, "color": INK}
+
+
+def maps_by_model(
+    photo: Image.Image,
+    words: Sequence[str],
+    models: Sequence[tuple[str, np.ndarray]],  # a label, and maps (words, rows, columns)
+) -> Figure:
+    """A row for each model and a column for each word."""
+    side = round(2 * DPI * PANEL)
+    pixels = np.asarray(photo.resize((side, side), Image.Resampling.LANCZOS))  # as models see it
+    step = PANEL + GAP
+    width, height = LEFT + step * len(words), TOP + step * len(models)
+    figure = Figure((width, height), dpi=DPI, facecolor="white")
+    for row, (label, maps) in enumerate(models):
+        for column, (word, weights) in enumerate(zip(words, maps, strict=True)):
+            left, bottom = LEFT + column * step, height - TOP - row * step - PANEL
+            box = (left / width, bottom / height, PANEL / width, PANEL / height)
+            axes = figure.add_axes(box, frameon=False, xticks=[], yticks=[])
+            light = DIMMEST + (1 - DIMMEST) * spotlight(weights, (side, side))
+            axes.imshow((pixels * light[..., None]).astype(np.uint8))
+            if row == 0:
+                axes.set_title(word, size=11, pad=4, **_style())
+            if column == 0:
+                name = textwrap.fill(label, 14, break_on_hyphens=False)
+                axes.set_ylabel(name, rotation=0, ha="right", va="center", size=11, **_style())
+    return figure
+
+
+def length_plot(
+    groups: Sequence[np.ndarray],  # the source lengths in each group of sentences
+    models: Sequence[tuple[str, Sequence[float]]],  # a label, and each group's BLEU
+) -> Figure:
+    figure = Figure((7.5, 4.2), dpi=DPI, layout="constrained")
+    axes = figure.add_subplot()
+    places = range(len(groups))
+    lines = [
+        axes.plot(places, scores, marker=MARKERS[i % len(MARKERS)])[0]
+        for i, (_, scores) in enumerate(models)
+    ]
+    axes.set_xticks(places, [f"{g.min()}–{g.max()}\n({len(g)})" for g in groups])
+    axes.set(xlabel="source length in tokens (sentences)", ylabel="BLEU")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", color="#e4e6ea")
+    legend = figure.legend(lines, [label for label, _ in models], loc="outside right upper")
+    legend.set_frame_on(False)
+    for text in legend.get_texts():
+        text.set(**_style())
+    return figure

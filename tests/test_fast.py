@@ -1,0 +1,39 @@
+import pytest
+import torch
+from conftest import SAMPLES
+from torch.nn.functional import cosine_similarity
+
+from captioner import Captioner
+from captioner.config import EncoderConfig
+from captioner.data.images import load_pixels
+from captioner.model import fast, quantize
+from captioner.model.encoder import Encoder
+from captioner.naming import cache_root
+
+
+@pytest.mark.parametrize("name", ["resnet50", "resnet18"])
+def test_int8_features_are_near_the_float_ones_and_the_graph_is_built_once(name, monkeypatch):
+    encoder = Encoder(EncoderConfig(name))
+    pixels = torch.stack([torch.tensor(load_pixels(path, 224)) for path in SAMPLES.iterdir()])
+    found, expected = fast.FastEncoder(encoder)(pixels).float(), encoder(pixels).float()
+    assert cosine_similarity(found, expected, dim=2).mean() > 0.93
+    assert found.norm() == pytest.approx(expected.norm(), rel=0.1)
+
+    monkeypatch.delattr(quantize, "Graph")
+    assert torch.equal(fast.FastEncoder(encoder)(pixels).float(), found)
+
+
+def test_a_damaged_graph_is_built_again():
+    assert "cat" in Captioner.load(fast=True).caption(SAMPLES / "cat.jpg").words
+    (graph,) = (cache_root() / "fast").glob("resnet50*")
+    graph.write_bytes(graph.read_bytes()[:1000])
+    assert "cat" in Captioner.load(fast=True).caption(SAMPLES / "cat.jpg").words
+
+
+def test_another_encoder_or_a_missing_extra_gets_one_line(cli, toy_run, monkeypatch):
+    call = ["caption", SAMPLES / "cat.jpg", "--checkpoint", toy_run, "--fast"]
+    status, _, (error,) = cli(*call)
+    assert (status, "another encoder" in error) == (2, True)
+    monkeypatch.setattr(fast, "find_spec", lambda _: None)
+    status, _, (error,) = cli(*call)
+    assert (status, "[fast]" in error) == (2, True)
