@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -28,7 +29,8 @@ def test_intervals_are_those_of_a_mean_and_differences_are_paired():
 
 def test_the_table_and_the_figure(cli, toy_call, toy_run, toy_data, tmp_path):
     cli(*toy_call, "--attention", "luong-local-p", "--epochs", 1, "--lr", 0, "--out", tmp_path)
-    call = ["compare", toy_run, tmp_path, tmp_path / "best.safetensors", "--data", toy_data]
+    alone = shutil.copy(tmp_path / "best.safetensors", tmp_path / "alone.safetensors")
+    call = ["compare", toy_run, tmp_path, alone, "--data", toy_data]
     status, (_, _, trained, untrained, copy), _ = cli(*call, "--figure", tmp_path / "maps.svg")
     assert (status, trained.count("["), untrained.count("[")) == (0, 2, 4)
     assert (untrained.endswith("1 min"), copy.endswith("unknown")) == (True, True)

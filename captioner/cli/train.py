@@ -63,12 +63,10 @@ def run(args: argparse.Namespace) -> int:
     from captioner.evaluation.metrics import headline
     from captioner.model.devices import choose_device
     from captioner.training import transfer
-    from captioner.training.hardware import tune_cpu
     from captioner.training.run import Run
     from captioner.training.team import joined
     from captioner.training.trainer import Trainer
 
-    tune_cpu()
     parent = Checkpoint.load(args.init_from) if args.init_from else None
     if parent:
         config = _config(args, transfer.inherited_config(parent))

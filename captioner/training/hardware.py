@@ -1,17 +1,9 @@
-"""Getting the most from the processor that training runs on."""
+"""What differs between the devices that training runs on."""
 
-import os
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
-
-
-def tune_cpu() -> None:
-    """Call before the first matrix product. It changes speed, and no result."""
-    # oneDNN compiles a kernel for each matrix shape, and packed batches bring more shapes than
-    # its default cache of 1,024 holds.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:

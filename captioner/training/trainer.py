@@ -72,9 +72,13 @@ class Trainer:
         with tqdm(total=epochs * per_epoch, initial=done, smoothing=0, disable=hidden) as bar:
             while progress.epoch < epochs and not self._out_of_patience():
                 bar.set_description(f"epoch {progress.epoch + 1}/{epochs}")
-                self._train_epoch(bar)
-                self._finish_epoch()
+                self.run_epoch(bar)
         return progress.best
+
+    def run_epoch(self, bar: "tqdm[Any] | None" = None) -> None:
+        """What is left of the current epoch, then its validation."""
+        self._train_epoch(tqdm(disable=True) if bar is None else bar)
+        self._finish_epoch()
 
     def batches(self) -> list[list[Example]]:
         train = self.config.train

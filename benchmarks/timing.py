@@ -1,0 +1,35 @@
+"""What the benchmarks share. A figure is the median of rounds in which the rivals take turns."""
+
+import time
+from collections.abc import Callable, Mapping
+from statistics import median
+
+import torch
+
+Job = Callable[[], float]
+"""Does some work, and returns how much."""
+
+
+def race(jobs: Mapping[str, Job], rounds: int) -> dict[str, float]:
+    """Each job's work a second. Taking turns spreads the machine's moods over all of them."""
+    rates: dict[str, list[float]] = {name: [] for name in jobs}
+    for _ in range(rounds):
+        for name, job in jobs.items():
+            began = time.perf_counter()
+            rates[name].append(job() / (time.perf_counter() - began))
+    for name, own in rates.items():
+        print(f"{name:<36}{median(own):9.2f}   ({min(own):.2f} to {max(own):.2f})", flush=True)
+    return {name: median(own) for name, own in rates.items()}
+
+
+def matrix_products(dtype: torch.dtype, side: int = 2048, times: int = 10) -> Job:
+    """GFLOPS in large square products: the most that this processor gives torch."""
+    square = torch.randn(side, side).to(dtype)
+    square @ square
+
+    def job() -> float:
+        for _ in range(times):
+            square @ square
+        return times * 2 * side**3 / 1e9
+
+    return job

@@ -1,0 +1,77 @@
+"""Whole epochs of the default recipe with their validation, and beam 3 on cached annotations.
+
+python benchmarks/training.py --data data/flickr8k
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import torch
+from timing import Job, matrix_products, race
+from torch.utils.flop_counter import FlopCounterMode
+
+from captioner.checkpoint import Checkpoint
+from captioner.config import Config
+from captioner.data.readers import read_datasets
+from captioner.model.encoder import Encoder
+from captioner.training.corpus import Corpus
+from captioner.training.hardware import uses_bfloat16
+from captioner.training.photos import photo_corpus
+from captioner.training.run import Run
+from captioner.training.trainer import Trainer
+
+CPU = torch.device("cpu")
+COUNTED_BATCHES = 10
+
+
+def epochs(trainer: Trainer) -> Job:
+    """Captions a second."""
+
+    def job() -> float:
+        trainer.run_epoch()
+        return sum(len(example.captions) for example in trainer.corpus.examples)
+
+    return job
+
+
+def search(corpus: Corpus) -> Job:
+    """Photos a second, with the bundled model in float32."""
+    model, exam = Checkpoint.load("soft"), corpus.validation
+    return lambda: len(exam.answers(model, model.config.search, range(len(exam))))
+
+
+def gflop_a_caption(config: Config, corpus: Corpus, folder: Path) -> float:
+    """In matrix products, forward and backward. Float32 has no spare rows to count."""
+    trainer = Trainer(Run(folder, config.updated({"train.precision": "float32"})), corpus, CPU)
+    batches = trainer.batches()[:COUNTED_BATCHES]
+    with FlopCounterMode(display=False) as counter:
+        for batch in batches:
+            trainer.step(trainer.load(batch), 0.5)
+    return counter.get_total_flops() / 1e9 / sum(len(e.captions) for b in batches for e in b)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", nargs="+", type=Path, required=True)
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+
+    config = Config().updated({"train.precision": args.precision})
+    corpus = photo_corpus(read_datasets(args.data), args.data, config, Encoder(config.encoder))
+    dtype = torch.bfloat16 if uses_bfloat16(args.precision, CPU) else torch.float32
+    print(f"{torch.get_num_threads()} threads, {dtype}")
+    with tempfile.TemporaryDirectory() as folder:
+        work = gflop_a_caption(config, corpus, Path(folder))
+        jobs = {
+            "matrix products, GFLOPS": matrix_products(dtype),
+            "training, captions/s": epochs(Trainer(Run(Path(folder), config), corpus, CPU)),
+            "beam 3, photos/s": search(corpus),
+        }
+        limit, captions, _ = race(jobs, args.rounds).values()
+    print(f"{work:.3f} GFLOP a caption: {work * captions / limit:.0%} of the matrix-product limit")
+
+
+if __name__ == "__main__":
+    main()
