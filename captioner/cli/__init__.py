@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from captioner import __version__
-from captioner.cli import caption, evaluate, fetch, inspect, train
+from captioner.cli import caption, evaluate, fetch, inspect, serve, train
 from captioner.cli.console import Parser, start_logging
 from captioner.errors import CaptionerError, UsageError, cause
 
@@ -18,6 +18,7 @@ COMMANDS = {
     "evaluate": evaluate,
     "inspect": inspect,
     "fetch": fetch,
+    "serve": serve,
 }
 
 log = logging.getLogger("captioner")

@@ -22,6 +22,7 @@ from captioner.naming import find_checkpoint
 
 if TYPE_CHECKING:
     from captioner.api import Caption, Captioner
+    from captioner.visual.folder import OverlayFolder
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sentence", action="store_true", help="add a capital and a full stop, as for alt text")
     add("--overlay", type=Path, metavar="DIR", help="draw each photo's attention into DIR")
     add("--overlay-format", choices=("png", "pdf", "svg"), help="default: png")
+    add("--html", type=Path, metavar="FILE", help="write one page on which to explore them all")
+    add("--animate", type=Path, metavar="DIR", help="draw a GIF of each photo's attention into DIR")
     add("--json", action="store_true", help="print a line of JSON for each photo")
     add("--maps", action="store_true", help="add each word's attention grid to the JSON")
     add("--output", type=Path, metavar="FILE", help="write the results to a .csv or .jsonl file")
     add("--resume", action="store_true", help="go on with the job in --output, if there is one")
     add("--sidecar", action="store_true", help="write each caption to a .txt beside its photo")
-    add("--overwrite", action="store_true", help="let --output and --sidecar replace files")
+    add("--overwrite", action="store_true", help="let --output, --sidecar and --html replace files")
     options.add_hardware(parser)
 
 
@@ -54,6 +57,11 @@ def run(args: argparse.Namespace) -> int:
     images, failed = _expand(args.images)
     if not images:
         return 1
+    gallery = None
+    if args.html:
+        from captioner.cli.gallery import Gallery
+
+        gallery = Gallery(args.html, images, args.overwrite)
 
     with ExitStack() as stack:
         job = Job(args.output, images, _settings(args, style)) if args.output else None
@@ -70,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
             results = model.caption_many(images[done:], top=args.top, **search)
         else:
             results = _explain_each(model, images[done:], args.text, args.location)
-        keepers = _keepers(args, style, images)
+        keepers = _keepers(args, style, images) + ([gallery.add] if gallery else [])
         bar = tqdm(
             total=len(images), initial=done, unit="photo", delay=2, leave=False, disable=None
         )
@@ -82,6 +90,8 @@ def run(args: argparse.Namespace) -> int:
             rows, bad = style.csv_header() if kind == ".csv" and not first else "", False
             for image, result in zip(batch, results, strict=False):
                 bad |= not _keep(image, result, keepers)
+                if gallery and isinstance(result, CaptionerError):
+                    gallery.add_error(image, result)
                 rows += render(image, result)
             if job:
                 job.append(rows, len(batch), bad)
@@ -89,17 +99,23 @@ def run(args: argparse.Namespace) -> int:
                 tqdm.write(rows, end="")
             failed |= bad
             bar.update(len(batch))
+    if gallery:
+        gallery.write()
     return int(failed or bool(job and job.failed))
 
 
 def _check_call(args: argparse.Namespace) -> str:
     """Refuse flags that would be ignored. Returns the kind of output: .csv, .jsonl or none."""
     kind = args.output.suffix.lower() if args.output else ".jsonl" * args.json
+    html, animate = (path and path.suffix.lower() for path in (args.html, args.animate))
     for wrong, message in (
         (args.output and kind not in (".csv", ".jsonl"), "--output takes a .csv or .jsonl file"),
         (args.json and kind == ".csv", "--json does not go with a .csv --output"),
         (args.maps and kind != ".jsonl", "--maps goes with --json or a .jsonl --output"),
         (args.resume and not args.output, "--resume goes with --output FILE"),
+        (args.html and html not in (".html", ".htm"), "--html takes a .html file"),
+        (args.html and args.resume, "--html needs every photo in one run, so takes no --resume"),
+        (animate == ".gif", "--animate takes a folder, and names each GIF after its photo"),
         (args.overlay_format and not args.overlay, "--overlay-format goes with --overlay DIR"),
         (args.text is not None and args.top != 1, "--text follows one caption, so takes no --top"),
     ):
@@ -144,16 +160,27 @@ def _explain_each(
 def _keepers(args: argparse.Namespace, style: Style, images: Sequence[str]) -> list[Keeper]:
     """What writes each photo's own files."""
     keepers: list[Keeper] = []
+    if args.overlay or args.animate:
+        from captioner.visual.folder import OverlayFolder  # matplotlib is slow to import
     if args.overlay:
-        from captioner.visual.folder import OverlayFolder
-
         folder = OverlayFolder(args.overlay, args.overlay_format or "png", images)
         keepers.append(lambda image, r: log.info("drew %s", folder.save(r.overlay(), image)))
+    if args.animate:
+        keepers.append(partial(_write_gif, OverlayFolder(args.animate, "gif", images)))
     if args.sidecar:
         # dog.jpg and dog.png would share dog.txt: it is the first one's.
         owners = {os.path.splitext(image)[0]: image for image in reversed(images)}
         keepers.append(partial(_write_sidecar, style, owners, args.overwrite))
     return keepers
+
+
+def _write_gif(folder: "OverlayFolder", image: str, result: "Caption") -> None:
+    from captioner.data.images import load_photo
+    from captioner.visual.animation import WIDTH, animation
+
+    path, mark = folder.place(image)
+    files.write(path, animation(load_photo(image, WIDTH), result.words, result.attention, mark))
+    log.info("drew %s", path)
 
 
 def _write_sidecar(

@@ -57,12 +57,19 @@ class Style:
         words = []
         for i, word in enumerate(result.words):
             entry: dict[str, Any] = {"word": word, "probability": _short(result.probabilities[i])}
+            if result.gates:
+                entry["gate"] = _short(result.gates[i])
             if result.unknown[i]:
                 entry["unknown"] = True
             if self.maps:
                 entry["attention"] = [[*map(_short, row)] for row in result.attention[i].tolist()]
             words.append(entry)
-        return {"caption": self.text(result), "log_prob": _short(result.log_prob), "words": words}
+        return {
+            "caption": self.text(result),
+            "log_prob": _short(result.log_prob),
+            "confidence": _short(result.confidence),
+            "words": words,
+        }
 
 
 def _csv_row(cells: "list[Any]") -> str:

@@ -19,18 +19,21 @@ class OverlayFolder:
         self.inputs = {os.path.realpath(path) for path in inputs}
 
     def save(self, figure: Figure, photo: str) -> Path:
+        path, mark = self.place(photo)
+        save_figure(figure, path, creator=mark)
+        return path
+
+    def place(self, photo: str) -> tuple[Path, str]:
         """`dog.jpg` gives `dog.png`, or `dog-1a2b3c4d.png` where that name is taken.
 
-        The file's metadata says which photo it shows, so a later call redraws the same file.
+        The mark, for the file's metadata, says which photo it shows, so a later call redraws it.
         """
         tag = hashlib.sha256(os.fsencode(os.path.realpath(photo))).hexdigest()[:8]
         mark = f"captioner overlay {tag}"
         stem = os.fsencode(Path(photo).stem)[:LONGEST_STEM].decode(errors="ignore")
         stems = chain([stem, f"{stem}-{tag}"], (f"{stem}-{tag}-{n}" for n in count(2)))
         paths = (self.folder / f"{name}.{self.suffix}" for name in stems)
-        path = next(path for path in paths if self._may_write(path, mark))
-        save_figure(figure, path, creator=mark)
-        return path
+        return next(path for path in paths if self._may_write(path, mark)), mark
 
     def _may_write(self, path: Path, mark: str) -> bool:
         if not os.path.lexists(path):

@@ -59,13 +59,10 @@ def overlay(
         axes.imshow(picture, extent=(0, 1, 1, 0), aspect="auto", interpolation="none")
         return axes
 
-    # Dim and grey against bright and coloured: that reads on a black dog as well as on snow.
-    dark = 0.3 * pixels.mean(2, keepdims=True) + SHADE
-    lit = 0.9 * pixels + 0.1 * np.array(GLOW)
     panel(0, pixels)
     for i, (word, weights, strange) in enumerate(zip(words, attention, unknown, strict=True), 1):
         light = spotlight(weights, size)
-        axes = panel(i, (dark + light[..., None] * (lit - dark)).astype(np.uint8))
+        axes = panel(i, illuminate(pixels, light))
         axes.set_xlabel(word + " (unknown)" * strange, size=12, labelpad=3, **style)
         if strange:
             axes.xaxis.label.set_color(UNKNOWN_COLOUR)
@@ -84,6 +81,13 @@ def spotlight(weights: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     values = _spread(size[1], rows, blur) @ weights @ _spread(size[0], columns, blur).T
     # A map that varies by less than a cell's even share is not stretched: it stays lit all over.
     return 1 - (values.max() - values) / max(np.ptp(values), 1 / weights.size)
+
+
+def illuminate(pixels: np.ndarray, light: np.ndarray) -> np.ndarray:
+    """Dim and grey against bright and coloured: that reads on a black dog as well as on snow."""
+    dark = 0.3 * pixels.mean(2, keepdims=True) + SHADE
+    lit = 0.9 * pixels + 0.1 * np.array(GLOW)
+    return (dark + light[..., None] * (lit - dark)).astype(np.uint8)
 
 
 def _spread(pixels: int, cells: int, blur: float) -> np.ndarray:

@@ -1,0 +1,51 @@
+"""The --html file of a captioning job: it gathers each photo's entry, and is written at the end."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from captioner import files
+from captioner.errors import CaptionerError, UsageError
+from captioner.result import Caption, viewer_entry
+from captioner.visual.entries import PHOTO_PIXELS, Entry, error_entry
+from captioner.visual.page import MARK, page
+
+log = logging.getLogger(__name__)
+
+MAX_PHOTOS = 5000
+MANY, MANY_PIXELS = 200, 448  # past this many photos, each is kept smaller
+
+
+class Gallery:
+    def __init__(self, path: Path, images: Sequence[str], overwrite: bool) -> None:
+        """Refuses now, and not after the last photo, what it could not write."""
+        if len(images) > MAX_PHOTOS:
+            raise UsageError(f"{path}: a page holds {MAX_PHOTOS:,} photos, not {len(images):,}")
+        if os.path.realpath(path) in map(os.path.realpath, images):
+            raise UsageError(f"{path}: is one of the photos; choose another --html")
+        if path.exists() and not (_is_ours(path) or overwrite):
+            raise UsageError(f"{path}: already exists and is not captioner's; add --overwrite")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise CaptionerError(f"{path}: cannot write it ({folder} is not a writable folder)")
+        self.path = path
+        self.pixels = MANY_PIXELS if len(images) > MANY else PHOTO_PIXELS
+        self.entries: list[Entry] = []
+
+    def add(self, image: str, result: Caption) -> None:
+        self.entries.append(viewer_entry(result, image, self.pixels))
+
+    def add_error(self, image: str, error: CaptionerError) -> None:
+        self.entries.append(error_entry(image, str(error)))
+
+    def write(self) -> None:
+        """A call in which every photo failed leaves the earlier page alone."""
+        if any("error" not in entry for entry in self.entries):
+            files.write(self.path, page(self.entries))
+            log.info("wrote %s", self.path)
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        return MARK.encode() in file.read(1024)

@@ -1,0 +1,53 @@
+"""The viewer as one HTML page that needs nothing else. Its parts are the files in web/."""
+
+import base64
+import hashlib
+import html
+import json
+from collections.abc import Sequence
+from importlib import resources
+from string import Template
+
+from captioner.visual.entries import Entry
+
+MARK = '<meta name="generator" content="captioner">'  # tells our pages from the user's
+CARD_SCRIPTS = ("dom.js", "photo.js", "alignment.js", "card.js")
+NOTEBOOK_HEIGHT = 480  # pixels
+
+
+def page(entries: Sequence[Entry]) -> str:
+    """One entry by itself, or a gallery of several."""
+    return _assemble("gallery", entries, connect="'none'")
+
+
+def live_page(checkpoints: Sequence[str], max_bytes: int) -> str:
+    """The page that sends photos to the server that it came from."""
+    return _assemble("live", {"checkpoints": checkpoints, "maxBytes": max_bytes}, connect="'self'")
+
+
+def notebook_frame(entry: Entry) -> str:
+    """In a frame, so that neither the notebook's styles and scripts nor ours reach the other."""
+    return (
+        f'<iframe title="Attention" sandbox="allow-scripts" srcdoc="{html.escape(page([entry]))}" '
+        f'style="width: 100%; height: {NOTEBOOK_HEIGHT}px; border: 0"></iframe>'
+    )
+
+
+def _assemble(view: str, data: object, connect: str) -> str:
+    scripts = [_part(name) for name in (*CARD_SCRIPTS, f"{view}.js")]
+    digests = (base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts)
+    return Template(_part("page.html")).substitute(
+        mark=MARK,
+        # The browser runs these scripts and no other, whatever a name or a caption holds.
+        allowed=" ".join(f"'sha256-{digest}'" for digest in digests),
+        connect=connect,
+        style=_part("viewer.css"),
+        view=_part(f"{view}.html"),
+        # With no "<" in it, no text can end the element that holds it.
+        data=json.dumps(data, separators=(",", ":")).replace("<", r"\u003c"),
+        scripts="\n".join(f"<script>{script}</script>" for script in scripts),
+    )
+
+
+def _part(name: str) -> str:
+    return (resources.files("captioner.visual") / "web" / name).read_text(encoding="utf-8")

@@ -1,0 +1,28 @@
+// What all the scripts share. Text only ever enters the page as a text node, never as markup.
+"use strict";
+
+const find = (selector, root = document) => root.querySelector(selector);
+const data = JSON.parse(find("#data").textContent);
+
+function make(tag, properties = {}, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+/** Sets custom properties, from which the style sheet draws. */
+function styled(element, values) {
+  for (const [name, value] of Object.entries(values)) element.style.setProperty(`--${name}`, value);
+  return element;
+}
+
+const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
+const percent = (share) => (share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
+
+/** Calls `point(true)` as a pointer or the focus arrives, and `point(false)` as it leaves. */
+function onPointing(element, point) {
+  element.onpointerenter = element.onfocus = element.onclick = () => point(true);
+  element.onblur = () => point(false);
+  // A finger leaves as it lifts, and would take away what it has just asked for.
+  element.onpointerleave = (event) => event.pointerType !== "touch" && point(false);
+}
