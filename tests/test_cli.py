@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import socket
 import subprocess
@@ -35,7 +36,11 @@ def test_json_has_a_line_for_each_photo_in_order(cli, toy_run, photos):
         "image": str(photos / "b.jpg"),
         "error": f"{photos / 'b.jpg'}: not an image in a known format",
     }
-    assert set(red) == {"image", "caption", "log_prob", "words", "alternatives"}
+    assert set(red) == {"image", "caption", "log_prob", "confidence", "words", "alternatives"}
+    assert math.log(red["confidence"]) * (len(red["words"]) + 1) == pytest.approx(
+        red["log_prob"], abs=1e-4
+    )
+    assert all(0 < word["gate"] <= 1 for word in red["words"])
     assert [word["word"] for word in blue["words"]] == blue["caption"].split()
     assert "red" in red["caption"] and "blue" in blue["caption"]
     assert [len(row) for row in red["words"][0]["attention"]] == [4] * 4
@@ -47,6 +52,31 @@ def test_text_is_followed_and_drawn(cli, toy_run, photos, tmp_path):
     status, out, _ = cli(*call, "--text", "A pink square", "--overlay-format", "svg")
     assert (status, out) == (0, [f"{photos / 'a.png'}\tA pink square\tunknown: pink"])
     assert "pink (unknown)" in (tmp_path / "out/a.svg").read_text()
+
+
+def test_a_page_replaces_only_a_page_unasked_and_never_a_photo(cli, toy_run, photos):
+    page, odd = photos / "page.html", (photos / "c.png").rename(photos / "photo.html")
+    call = ["caption", odd, "--checkpoint", toy_run, "--html"]
+    page.write_text("mine")
+    for more, status, message in [
+        ([page], 2, "add --overwrite"),
+        ([odd, "--overwrite"], 2, "is one of the photos"),
+        ([page / "under.html"], 1, "cannot write it"),
+    ]:
+        found, out, (error,) = cli(*call, *more)
+        assert (found, out, message in error) == (status, [], True)
+    assert page.read_text() == "mine"
+    assert cli(*call, page, "--overwrite")[0] == cli(*call, page, "--text", "mauve")[0] == 0
+    assert cli("caption", "gone.jpg", *call[2:], page)[0] == 1
+    assert "mauve" in page.read_text()
+
+
+def test_a_gif_replaces_only_its_own_earlier_self(cli, toy_run, photos):
+    photo = (photos / "a.png").rename(photos / "a.gif")
+    before, call = photo.read_bytes(), ["caption", photo, "--checkpoint", toy_run]
+    assert cli(*call, "--animate", photos)[0] == cli(*call, "--animate", photos)[0] == 0
+    (gif,) = photos.glob("a-*.gif")
+    assert (gif.read_bytes()[:6], photo.read_bytes()) == (b"GIF89a", before)
 
 
 def test_a_files_name_cannot_command_the_terminal(cli, toy_run, photos):
@@ -64,6 +94,11 @@ def test_a_files_name_cannot_command_the_terminal(cli, toy_run, photos):
         ("caption a.jpg --maps", 2, "--json"),
         ("caption a.jpg --device abacus", 2, "abacus"),
         ("caption a.jpg --checkpoint nowhere", 1, "nowhere: no such checkpoint"),
+        ("caption --html a.jpg b.jpg", 2, "a .html file"),
+        ("caption a.jpg --html a.html --output a.csv --resume", 2, "no --resume"),
+        ("caption a.jpg --animate a.gif", 2, "a folder"),
+        ("serve --port 70000", 2, "0 to 65535"),
+        ("serve --port 0 --checkpoint nowhere", 1, "nowhere: no such checkpoint"),
         ("train --data nowhere", 1, "nowhere: No such file"),
         ("train --data d --set epochs", 2, "KEY=VALUE"),
         ("train --data d --recipe nowhere", 2, "default, finetune, paper"),
@@ -93,11 +128,13 @@ def test_pycocotools_loads_the_results_file(cli, toy_run, photos, tmp_path):
     assert "red" in results[31][0]["caption"] and "blue" in results[5][0]["caption"]
 
 
-@pytest.mark.parametrize("call", ["caption.py --help", "train.py --data d --epochs 0"])
+@pytest.mark.parametrize(
+    "call", ["caption.py --help", "train.py --data d --epochs 0", "-m captioner serve --port -1"]
+)
 def test_help_and_wrong_calls_import_no_torch(call):
     imports = python("-X", "importtime", *call.split()).stderr
     assert "captioner.cli" in imports
-    assert "torch" not in imports
+    assert "torch" not in imports and "fastapi" not in imports
 
 
 def test_offline_with_no_cached_encoder_one_line_says_what_to_do(tmp_path):

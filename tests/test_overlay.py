@@ -1,7 +1,10 @@
+import io
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
+from captioner.visual.animation import WORD_MS, animation
 from captioner.visual.figures import save_figure
 from captioner.visual.folder import OverlayFolder
 from captioner.visual.overlay import overlay, spotlight
@@ -41,6 +44,30 @@ def test_soft_maps_are_smooth_and_hard_ones_are_not():
     hard = np.eye(1, 16, 5).reshape(4, 4)
     assert set(spotlight(hard, (80, 40)).flat) == {0, 1}
     assert np.abs(np.diff(spotlight(hard + 0.01, (80, 40)))).max() < 0.1
+
+
+def test_a_gif_lights_each_words_place_and_the_word_in_turn():
+    attention = np.eye(16)[[7, 8]].reshape(2, 4, 4)
+    data = animation(Image.new("RGB", (960, 320), "white"), [r"$\nope$", "dog"], attention)
+    gif = Image.open(io.BytesIO(data))
+    lit, marked = [], []
+    for frame in ImageSequence.Iterator(gif):
+        if frame.info["duration"] == WORD_MS:
+            cells = frame.convert("L").crop((0, 0, 480, 160)).resize((4, 4), Image.Resampling.BOX)
+            lit += np.argwhere(np.asarray(cells) > 200).tolist()
+            red, _, blue = np.asarray(frame.convert("RGB"), int)[160:].T
+            marked.append(np.nonzero(red - blue > 100)[0])  # the columns of the yellow word
+    assert (lit, gif.info["loop"]) == ([[1, 3], [2, 0]], 0)
+    assert marked[0].max() < marked[1].min()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (6000, 5), (5, 6000)])
+def test_a_gif_takes_any_shape_and_wraps_a_long_caption(size):
+    def height(words):
+        data = animation(Image.new("RGB", size), words, np.full((len(words), 2, 2), 0.25))
+        return Image.open(io.BytesIO(data)).height
+
+    assert height(["long" * 8] * 2) > height(["dog"])
 
 
 def test_text_stays_text(tmp_path):

@@ -14,7 +14,7 @@ from captioner.visual.page import MARK, page
 log = logging.getLogger(__name__)
 
 MAX_PHOTOS = 5000
-MANY, MANY_PIXELS = 200, 448  # past this many photos, each is kept smaller
+MANY, MANY_PIXELS = 250, 500  # past this many photos each is kept smaller: 1,000 fit in 40 MB
 
 
 class Gallery:

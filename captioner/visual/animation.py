@@ -11,11 +11,12 @@ from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from captioner.visual.figures import font_families
 from captioner.visual.overlay import EDGE, EDGE_COLOUR, SHADE, illuminate, spotlight
 
-WIDTH, TALLEST = 480, 400  # pixels, like the lengths below
-FONT, LINE, SPACE, MARGIN = 17, 26, 7, 12
+WIDTH, TALLEST, NARROWEST = 480, 400, 280  # pixels, like the lengths below
+FONT, LINE, SPACE, MARGIN = 16, 24, 5, 10
 SAID, UNSAID = "#f4f4f6", "#767b8c"
-WORD_MS, FADE_MS, REST_MS = 700, 70, 1200
-FADE_FRAMES = 2
+WORD_MS, FADE_MS, REST_MS = 700, 90, 1200
+COLOURS = 127
+DPI = 72  # a point is a pixel
 
 Box = tuple[float, float, float, float]
 
@@ -27,15 +28,15 @@ def animation(
     scale = min(WIDTH / photo.width, TALLEST / photo.height)
     size = (max(1, round(photo.width * scale)), max(1, round(photo.height * scale)))
     pixels = np.asarray(photo.resize(size, Image.Resampling.LANCZOS))
-    ink, boxes = _set_type(words)
+    ink, boxes = _set_type(words, max(size[0], NARROWEST))
 
     def frame(picture: Image.Image, word: int) -> Image.Image:
         colours = Image.new("RGB", ink.size)
         for i, box in enumerate(boxes):
             colour = EDGE_COLOUR if i == word else UNSAID if 0 <= word < i else SAID
             ImageDraw.Draw(colours).rectangle(box, colour)
-        whole = Image.new("RGB", (WIDTH, size[1] + ink.height), SHADE)
-        whole.paste(picture, ((WIDTH - size[0]) // 2, 0))
+        whole = Image.new("RGB", (ink.width, size[1] + ink.height), SHADE)
+        whole.paste(picture, ((ink.width - size[0]) // 2, 0))
         whole.paste(colours, (0, size[1]), ink)
         return whole
 
@@ -62,8 +63,7 @@ def _lights(attention: np.ndarray, size: tuple[int, int]) -> Iterator[tuple[int,
     for word, weights in enumerate(attention):
         light = spotlight(weights, size)
         if before is not None:
-            for share in np.linspace(0, 1, FADE_FRAMES + 2)[1:-1]:
-                yield word, before + share * (light - before), FADE_MS
+            yield word, (before + light) / 2, FADE_MS
         yield word, light, WORD_MS
         before = light
 
@@ -73,12 +73,12 @@ def _outline(light: np.ndarray) -> Image.Image:
     return inside.point(lambda value: 255 - 2 * abs(value - 127.5))  # half in and half out
 
 
-def _set_type(words: Sequence[str]) -> tuple[Image.Image, list[Box]]:
+def _set_type(words: Sequence[str], room: int) -> tuple[Image.Image, list[Box]]:
     """The caption's ink, in centred lines, and each word's box.
 
     matplotlib sets it because, unlike Pillow, it takes each letter from a font that has it.
     """
-    figure = Figure(dpi=72, facecolor="white")  # a point is a pixel
+    figure = Figure(dpi=DPI, facecolor="white")
     canvas = FigureCanvasAgg(figure)
     texts = [
         figure.text(0, 0, word, size=FONT, family=font_families(), parse_math=False, transform=None)
@@ -87,22 +87,23 @@ def _set_type(words: Sequence[str]) -> tuple[Image.Image, list[Box]]:
     widths = [text.get_window_extent().width + SPACE for text in texts]
     lines: list[list[int]] = [[]]
     for i, width in enumerate(widths):
-        if lines[-1] and sum(widths[j] for j in lines[-1]) + width > WIDTH - 2 * MARGIN:
+        if lines[-1] and sum(widths[j] for j in lines[-1]) + width > room - 2 * MARGIN:
             lines.append([])
         lines[-1].append(i)
 
     height, boxes = len(lines) * LINE + 2 * MARGIN, []
     for row, line in enumerate(lines):
-        left, top = (WIDTH - sum(widths[i] for i in line)) / 2, MARGIN + row * LINE
+        left, top = (room - sum(widths[i] for i in line)) / 2, MARGIN + row * LINE
         for i in line:
             texts[i].set_position((left + SPACE / 2, height - top - FONT - 2))
             boxes.append((left, float(top), left + widths[i], float(top + LINE)))
             left += widths[i]
-    figure.set_size_inches(WIDTH / 72, height / 72)
+    figure.set_size_inches(room / DPI, height / DPI)
     data, size = canvas.print_to_buffer()  # type: ignore[no-untyped-call]
     return ImageOps.invert(Image.frombytes("RGBA", size, data).convert("L")), boxes
 
 
 def _palette(frames: Sequence[Image.Image]) -> Image.Image:
+    """Coverage keeps the thin yellow line, and k-means then smooths the broad shades."""
     sample = np.concatenate([np.asarray(frame)[::2, ::2] for frame in frames])
-    return Image.fromarray(sample).quantize(255, Image.Quantize.MAXCOVERAGE)
+    return Image.fromarray(sample).quantize(COLOURS, Image.Quantize.MAXCOVERAGE, kmeans=4000)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 PHOTO_PIXELS = 1024  # the longer side
-PHOTO_QUALITY = 60
+QUALITY, BYTES_A_PIXEL = 70, 0.1
 
 Entry = dict[str, Any]
 
@@ -33,13 +34,10 @@ def photo_entry(
     name: str, photo: Image.Image, beams: Sequence[Beam], pixels: int = PHOTO_PIXELS
 ) -> Entry:
     """An upright photo and its captions, best first."""
-    photo, file = photo.copy(), io.BytesIO()
-    photo.thumbnail((pixels, pixels), Image.Resampling.LANCZOS)
-    photo.save(file, "WEBP", quality=PHOTO_QUALITY)  # without its metadata, such as its place
     rows, columns = beams[0].attention.shape[1:]
     return {
         "name": name,
-        "photo": "data:image/webp;base64," + base64.b64encode(file.getvalue()).decode(),
+        "photo": "data:image/webp;base64," + base64.b64encode(_webp(photo, pixels)).decode(),
         "size": photo.size,
         "grid": [columns, rows],
         "beams": [*map(_pack, beams)],
@@ -58,6 +56,18 @@ def alignment_entry(source: Sequence[str], beams: Sequence[Beam]) -> Entry:
 
 def error_entry(name: str, message: str) -> Entry:
     return {"name": name, "error": message}
+
+
+def _webp(photo: Image.Image, pixels: int) -> bytes:
+    """A busy photo shrinks until it fits its share of bytes, so a gallery's size has a bound."""
+    photo, share = photo.copy(), BYTES_A_PIXEL * pixels**2
+    while True:
+        photo.thumbnail((pixels, pixels), Image.Resampling.LANCZOS)
+        file = io.BytesIO()
+        photo.save(file, "WEBP", quality=QUALITY)  # without its metadata, such as where it was
+        if file.tell() <= share:
+            return file.getvalue()
+        pixels = int(0.95 * max(photo.size) * math.sqrt(share / file.tell()))
 
 
 def _pack(beam: Beam) -> dict[str, Any]:

@@ -4,7 +4,7 @@
 /** `point(i)` is told of each source word that is pointed at, and of null when none is. */
 function alignmentStage(entry, point) {
   const source = entry.source.map((word, i) => {
-    const button = make("button", { type: "button", className: "word" }, word);
+    const button = wordButton(word);
     onPointing(button, (arrived) => point(arrived ? i : null));
     return button;
   });

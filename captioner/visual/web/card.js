@@ -13,7 +13,7 @@ function unpack(beam, [columns, rows]) {
 function card(entry, title = entry.source ? "Translation" : entry.name) {
   if (entry.error) {
     const message = make("p", { className: "error", role: "alert" }, entry.error);
-    return make("article", { className: "card failed" }, make("h2", {}, title), message);
+    return make("article", { className: "card failed" }, message);
   }
   const element = find("#card").content.firstElementChild.cloneNode(true);
   const part = (selector) => find(selector, element);
@@ -26,15 +26,15 @@ function card(entry, title = entry.source ? "Translation" : entry.name) {
   function choose(chosen) {
     beam = chosen;
     lights = beam.maps.map(stage.light);
-    buttons = beam.words.map(wordButton);
+    buttons = beam.words.map(pointable);
     part(".words").replaceChildren(...buttons);
     part(".confidence dd").textContent = percent(beam.confidence);
     choices.forEach((choice, i) => (choice.ariaPressed = beams[i] === beam));
     hold(null);
   }
 
-  function wordButton(word, i) {
-    const button = make("button", { type: "button", className: "word" }, word);
+  function pointable(word, i) {
+    const button = wordButton(word);
     button.classList.toggle("unknown", beam.unknown.includes(i));
     button.onpointerenter = () => timer ?? show(i);
     button.onpointerleave = () => timer ?? show(held);
@@ -50,7 +50,7 @@ function card(entry, title = entry.source ? "Translation" : entry.name) {
       styled(button, { heat: +(i === word) }).ariaCurrent = i === word;
       button.classList.remove("looked");
     });
-    const unknown = beam.unknown.includes(word) ? ", which the model does not know" : "";
+    const unknown = beam.unknown.includes(word) ? " is unknown to the model" : "";
     part(".note").textContent = none ? stage.hint : `“${beam.words[word]}”${unknown}`;
     part(".probability dd").textContent = none ? "–" : percent(beam.probabilities[word]);
     part(".gate dd").textContent = beam.gates[word]?.toFixed(2) ?? "–";
@@ -89,7 +89,7 @@ function card(entry, title = entry.source ? "Translation" : entry.name) {
     const cells = [make("span", { dir: "auto" }, each.text), each.logProb.toFixed(1)];
     return make("button", { type: "button", onclick: () => choose(each) }, ...cells);
   });
-  part("h2").append(title);
+  part("h2 bdi").append(title);
   part(".stage").append(stage.element);
   part(".beams").append(...choices);
   part(".beams").hidden = beams.length < 2;

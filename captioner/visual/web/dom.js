@@ -16,6 +16,7 @@ function styled(element, values) {
   return element;
 }
 
+const wordButton = (word) => make("button", { className: "word" }, make("span", {}, word));
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 const percent = (share) => (share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
 

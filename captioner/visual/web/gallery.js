@@ -10,7 +10,6 @@ function gallery(entries) {
 
   function tile(entry, index) {
     const button = make("button", { type: "button", className: "tile" });
-    const name = make("span", { className: "name" }, make("bdi", {}, entry.name));
     button.onclick = () => open(index);
     if (entry.error) {
       button.append(make("span", { className: "error" }, entry.error));
@@ -19,8 +18,11 @@ function gallery(entries) {
     const { text, confidence } = entry.beams[0];
     const score = make("span", { className: "score", title: "Confidence" }, percent(confidence));
     const caption = make("span", { className: "text", dir: "auto" }, text);
-    if (entry.photo) button.append(make("img", { src: entry.photo, alt: "", decoding: "async" }));
-    button.append(caption, make("footer", {}, name, styled(score, { confidence })));
+    const name = make("span", { className: "name" }, make("bdi", {}, entry.photo ? entry.name : ""));
+    const top = entry.photo
+      ? make("img", { src: entry.photo, alt: "", decoding: "async" })
+      : make("span", { className: "source", dir: "auto" }, entry.name);
+    button.append(top, caption, make("footer", {}, name, styled(score, { confidence })));
     return button;
   }
 
@@ -74,7 +76,7 @@ function gallery(entries) {
 }
 
 if (data.length === 1) {
-  document.title = `${data[0].name} · captioner`;
+  document.title = data[0].name || "captioner";
   document.body.classList.toggle("framed", window !== window.parent);
   find("main").replaceChildren(card(data[0]));
 } else {
