@@ -4,7 +4,9 @@ python benchmarks/confidence.py data/flickr8k
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -20,7 +22,7 @@ from captioner.model.search import Hypothesis, beam_search
 BATCH = 100
 RESAMPLES = 1000
 
-MEASURES = {
+MEASURES: dict[str, Callable[[Hypothesis], SupportsFloat]] = {
     "geometric mean, words alone": lambda h: h.word_log_probs.mean(),
     "geometric mean, with the end": lambda h: h.log_prob / (len(h.words) + 1),
     "arithmetic mean": lambda h: h.word_log_probs.exp().mean(),

@@ -23,6 +23,10 @@ from captioner.data.images import find_photos, load_photo
 
 PHOTOS = 1000
 PIECE = (320, 240)
+FIRST_PHOTO = """new Promise(done => new PerformanceObserver(paints => {
+    const photo = paints.getEntries().find(paint => paint.element?.tagName === "IMG");
+    if (photo) done(photo.startTime);
+}).observe({ type: "largest-contentful-paint", buffered: true }))"""
 
 
 def make_page(source: Path, folder: Path) -> Path:
@@ -50,9 +54,11 @@ def measure(page: Path) -> None:
     print(f"{PHOTOS} photos: {page.stat().st_size / 1e6:.1f} MB")
     with sync_playwright() as playwright:
         tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        with timed("open, to the first photo"):
-            tab.goto(page.as_uri(), wait_until="commit")
-            tab.locator(".tile img").first.evaluate("image => image.decode()")
+        with timed("read it all"):
+            tab.goto(page.as_uri())
+            tab.get_by_text(f"{PHOTOS:,} photos").wait_for()
+        painted = tab.evaluate(FIRST_PHOTO) / 1000
+        print(f"first photos on the screen: {painted:.2f} s")
         with timed("sort"):
             tab.get_by_label("Order").select_option(label="Least confident")
         with timed("search"):

@@ -21,7 +21,8 @@ from captioner.errors import CaptionerError, UsageError
 from captioner.naming import find_checkpoint
 
 if TYPE_CHECKING:
-    from captioner.api import Caption, Captioner
+    from captioner.api import Captioner
+    from captioner.result import Caption
     from captioner.visual.folder import OverlayFolder
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from captioner.data.text import as_sentence
 from captioner.errors import CaptionerError
 
 if TYPE_CHECKING:
-    from captioner.api import Caption
+    from captioner.result import Caption
 
 
 @dataclass(frozen=True)

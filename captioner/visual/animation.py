@@ -12,7 +12,7 @@ from captioner.visual.figures import font_families
 from captioner.visual.overlay import EDGE, EDGE_COLOUR, SHADE, illuminate, spotlight
 
 WIDTH, TALLEST, NARROWEST = 480, 400, 280  # pixels, like the lengths below
-FONT, LINE, SPACE, MARGIN = 16, 24, 5, 10
+FONT, LINE, SPACE, MARGIN = 15, 24, 5, 8
 SAID, UNSAID = "#f4f4f6", "#767b8c"
 WORD_MS, FADE_MS, REST_MS = 700, 90, 1200
 COLOURS = 127

@@ -12,17 +12,18 @@ from captioner.visual.entries import Entry
 
 MARK = '<meta name="generator" content="captioner">'  # tells our pages from the user's
 CARD_SCRIPTS = ("dom.js", "photo.js", "alignment.js", "card.js")
+FIRST = 48  # entries that come before the scripts, and so show while the rest are being read
 NOTEBOOK_HEIGHT = 480  # pixels
 
 
 def page(entries: Sequence[Entry]) -> str:
     """One entry by itself, or a gallery of several."""
-    return _assemble("gallery", entries, connect="'none'")
+    return _assemble("gallery", "'none'", entries[:FIRST], entries[FIRST:])
 
 
 def live_page(checkpoints: Sequence[str], max_bytes: int) -> str:
     """The page that sends photos to the server that it came from."""
-    return _assemble("live", {"checkpoints": checkpoints, "maxBytes": max_bytes}, connect="'self'")
+    return _assemble("live", "'self'", {"checkpoints": checkpoints, "maxBytes": max_bytes})
 
 
 def notebook_frame(entry: Entry) -> str:
@@ -33,7 +34,7 @@ def notebook_frame(entry: Entry) -> str:
     )
 
 
-def _assemble(view: str, data: object, connect: str) -> str:
+def _assemble(view: str, connect: str, data: object, rest: Sequence[Entry] = ()) -> str:
     scripts = [_part(name) for name in (*CARD_SCRIPTS, f"{view}.js")]
     digests = (base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts)
     return Template(_part("page.html")).substitute(
@@ -43,10 +44,15 @@ def _assemble(view: str, data: object, connect: str) -> str:
         connect=connect,
         style=_part("viewer.css"),
         view=_part(f"{view}.html"),
-        # With no "<" in it, no text can end the element that holds it.
-        data=json.dumps(data, separators=(",", ":")).replace("<", r"\u003c"),
+        data=_json(data),
+        rest=_json(rest),
         scripts="\n".join(f"<script>{script}</script>" for script in scripts),
     )
+
+
+def _json(data: object) -> str:
+    """With no "<" in it, no text can end the element that holds it."""
+    return json.dumps(data, separators=(",", ":")).replace("<", r"\u003c")
 
 
 def _part(name: str) -> str:

@@ -6,7 +6,7 @@ const TILES_AT_ONCE = 48; // the rest come as they are scrolled to, so a large g
 function gallery(entries) {
   const tiles = find("#tiles"), more = find("#more"), dialog = find("dialog");
   const noun = entries.some((entry) => entry.source) ? "sentences" : "photos";
-  let listed, opened;
+  let listed = entries, opened;
 
   function tile(entry, index) {
     const button = make("button", { type: "button", className: "tile" });
@@ -43,25 +43,29 @@ function gallery(entries) {
       return terms.every((term) => text.includes(term));
     });
     if (sign) listed.sort((a, b) => rank(a) - rank(b));
-    const some = listed.length < entries.length ? `${listed.length.toLocaleString()} of ` : "";
-    find("#count").textContent = `${some}${entries.length.toLocaleString()} ${noun}`;
     tiles.replaceChildren();
     addTiles();
+    count();
+    scrollTo(0, 0);
+  }
+
+  function count() {
+    const some = listed.length < entries.length ? `${listed.length.toLocaleString()} of ` : "";
+    find("#count").textContent = `${some}${entries.length.toLocaleString()} ${noun}`;
   }
 
   function open(index) {
     opened = (index + listed.length) % listed.length;
     find("#opened").replaceChildren(card(listed[opened]));
     find("#position").textContent = `${opened + 1} of ${listed.length}`;
-    if (!dialog.open) dialog.showModal();
+    if (dialog.open) return;
+    dialog.showModal();
+    find("#next").focus();
   }
 
   const onSight = (sightings) => sightings.at(-1).isIntersecting && addTiles();
   const watcher = new IntersectionObserver(onSight, { rootMargin: "800px" });
-  find("#search").oninput = find("#order").onchange = () => {
-    list();
-    scrollTo(0, 0);
-  };
+  find("#search").oninput = find("#order").onchange = list;
   find("#previous").onclick = () => open(opened - 1);
   find("#next").onclick = () => open(opened + 1);
   find("#close").onclick = () => dialog.close();
@@ -72,7 +76,13 @@ function gallery(entries) {
   dialog.onclick = (event) => event.target === dialog && dialog.close(); // on the backdrop
   dialog.onclose = () => tiles.children[opened]?.focus();
   find("#controls").hidden = false;
-  list();
+  addTiles();
+  document.addEventListener("DOMContentLoaded", () => {
+    for (const entry of JSON.parse(find("#rest").textContent)) entries.push(entry);
+    find("#controls").inert = false;
+    watcher.observe(more);
+    count();
+  });
 }
 
 if (data.length === 1) {
