@@ -15,7 +15,7 @@ from captioner.data.dataset import Hints
 from captioner.data.features import FeatureCache
 from captioner.data.readers import read_datasets
 from captioner.data.text import END, START, UNKNOWN, join_words
-from captioner.evaluation.metrics import Scorer, Sentence
+from captioner.evaluation.metrics import CaptionScorer, Sentence
 from captioner.evaluation.treebank import treebank_words
 from captioner.model.search import Hypothesis, beam_search
 
@@ -39,10 +39,10 @@ def decode(data: Path, checkpoint: str) -> tuple[list[Hypothesis], np.ndarray]:
     features = FeatureCache(encoder, encoder.identity()).features(photos)
     indices, best = range(len(features.photos)), []
     for first in indices[::BATCH]:
-        batch, search = features[indices[first : first + BATCH]].float(), model.config.search
+        batch, search = features.batch(indices[first : first + BATCH]).float(), model.config.search
         found = beam_search(model.decoder, batch, search, start=START, end=END, banned=[UNKNOWN])
         best += [hypotheses[0] for hypotheses in found]
-    scorer = Scorer([photo.captions for photo in features.photos])
+    scorer = CaptionScorer([photo.captions for photo in features.photos])
     texts = (join_words(model.vocabulary.decode(hypothesis.words)) for hypothesis in best)
     sentences = (Sentence.of(treebank_words(text)) for text in texts)
     return best, 100 * np.array([*map(scorer.cider, sentences, scorer.references)])
