@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from captioner import __version__
-from captioner.cli import caption, compare, evaluate, fetch, inspect, train, translate
+from captioner.cli import caption, compare, evaluate, fetch, inspect, serve, train, translate
 from captioner.cli.console import Parser, start_logging
 from captioner.errors import CaptionerError, UsageError, cause
 
@@ -20,6 +20,7 @@ COMMANDS = {
     "translate": translate,
     "inspect": inspect,
     "fetch": fetch,
+    "serve": serve,
 }
 
 log = logging.getLogger("captioner")
