@@ -7,12 +7,13 @@ demo: .venv/installed
 	$(BIN)/captioner caption data/samples --overlay out
 
 test: .venv/installed-extras
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/installed-extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -22,5 +23,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-extras: pyproject.toml requirements.txt | $(BIN)/pip
-	$(BIN)/pip install -e ".[dev,fast,meteor]"
+	$(BIN)/pip install -e ".[dev,fast,meteor,serve]"
 	touch $@ .venv/installed

@@ -23,8 +23,6 @@ from captioner.model.fast import FastEncoder
 from captioner.model.search import Hypothesis, beam_search, follow
 from captioner.result import Caption
 
-__all__ = ["Caption", "Captioner"]
-
 BATCH = 16  # photos
 
 
@@ -69,7 +67,9 @@ class Captioner:
         top: int = 1,
     ) -> Caption:
         """Describe a path, bytes or a PIL image. Options left out are the checkpoint's."""
-        search = self._search(beam_size, length_penalty, location, top)
+        search = self._config.searching(
+            top, beam_size, length_penalty=length_penalty, location=location
+        )
         return self._describe([(image, self._pixels(image))], search, top)[0]
 
     def caption_many(
@@ -84,7 +84,9 @@ class Captioner:
         """One result per image, in order, as they are ready. A bad file gives its error instead."""
         if isinstance(images, str | bytes | os.PathLike):
             raise UsageError(f"{describe(images)}: caption_many takes a list of images, not one")
-        search = self._search(beam_size, length_penalty, location, top)
+        search = self._config.searching(
+            top, beam_size, length_penalty=length_penalty, location=location
+        )
         return self._stream(iter(images), search, top)
 
     def explain(self, image: Source, text: str, *, location: str | None = None) -> Caption:
@@ -99,17 +101,6 @@ class Captioner:
         location = self._config.searching(location=location).location
         followed = follow(self._decoder, features, [START, *ids, END], location)
         return replace(self._result(image, followed), words=words)
-
-    def _search(
-        self, beam_size: int | None, length_penalty: float | None, location: str | None, top: int
-    ) -> SearchConfig:
-        if beam_size is None:
-            beam_size = max(top, self._config.search.beam_size)
-        if not 1 <= top <= max(1, beam_size):
-            raise UsageError(f"top must be from 1 to the beam size, {beam_size}, not {top}")
-        return self._config.searching(
-            beam_size=beam_size, length_penalty=length_penalty, location=location
-        )
 
     def _stream(
         self, images: Iterator[Source], search: SearchConfig, top: int
@@ -154,5 +145,5 @@ class Captioner:
             attention=hypothesis.weights.view(-1, side, side).numpy(),
             log_prob=hypothesis.log_prob,
             unknown=[word == UNKNOWN for word in hypothesis.words],
-            gates=hypothesis.gates.tolist(),
+            gates=hypothesis.gates.tolist() if self._decoder.gate else [],
         )

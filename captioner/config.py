@@ -179,8 +179,13 @@ class Config:
             config = dataclasses.replace(config, **{group: section})
         return config
 
-    def searching(self, **changes: Any) -> SearchConfig:
-        """The search settings, with those changes that are not None."""
+    def searching(self, top: int = 1, beam_size: int | None = None, **changes: Any) -> SearchConfig:
+        """The search settings that give the `top` best, with those changes that are not None."""
+        if beam_size is None:
+            beam_size = max(top, self.search.beam_size)
+        if not 1 <= top <= max(1, beam_size):
+            raise UsageError(f"top must be from 1 to the beam size, {beam_size}, not {top}")
+        changes["beam_size"] = beam_size
         return self.updated({f"search.{k}": v for k, v in changes.items() if v is not None}).search
 
     def to_toml(self) -> str:

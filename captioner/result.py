@@ -1,16 +1,17 @@
-"""What captioning gives: the words, and where the model looked for each."""
+"""What a model gives: the words, and where it looked for each."""
 
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
 from captioner.data.images import Source, load_photo
+from captioner.data.sentences import join_tokens
 from captioner.data.text import join_words
-from captioner.visual.entries import PHOTO_PIXELS, Beam, Entry, photo_entry
+from captioner.visual.entries import PHOTO_PIXELS, Beam, Entry, alignment_entry, photo_entry
 from captioner.visual.page import notebook_frame
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Caption:
     alternatives: list["Caption"] = field(default_factory=list, repr=False)
     """The next best captions, best first."""
     gates: list[float] = field(default_factory=list, repr=False)
-    """β for each word: near 0, the model made little use of where it looked."""
+    """β for each word: near 0, the model made little use of where it looked. [] with no gate."""
 
     @property
     def text(self) -> str:
@@ -44,7 +45,7 @@ class Caption:
     @property
     def confidence(self) -> float:
         """From 0 to 1: the geometric mean probability of the words and the end of the caption."""
-        return math.exp(self.log_prob / (len(self.words) + 1))
+        return _confidence(self)
 
     def overlay(self) -> "Figure":
         """The photo, then one panel per word. A path is read again, so it must still be there."""
@@ -59,18 +60,47 @@ class Caption:
         return notebook_frame(viewer_entry(self, name, DRAWN_PIXELS))
 
 
+@dataclass(frozen=True, eq=False)
+class Translation:
+    """A translation, and the source words that the model looked at for each of its own."""
+
+    source: list[str]
+    words: list[str]
+    probabilities: list[float] = field(repr=False)
+    attention: np.ndarray = field(repr=False)
+    """(words, source words)."""
+    log_prob: float
+    unknown: list[bool] = field(repr=False)
+    """Marks the words that the model does not know, and has copied from the source."""
+    alternatives: list["Translation"] = field(default_factory=list, repr=False)
+    gates: list[float] = field(default_factory=list, repr=False)
+
+    @property
+    def text(self) -> str:
+        return join_tokens(self.words)
+
+    @property
+    def confidence(self) -> float:
+        return _confidence(self)
+
+    def overlay(self) -> "Figure":
+        """The alignment matrix."""
+        from captioner.visual.alignment import alignments
+
+        return alignments(self.source, self.words, [("", self.attention)])
+
+    def _repr_html_(self) -> str | None:
+        return notebook_frame(alignment_entry(self.source, beams(self))) if self.words else None
+
+
+def _confidence(result: Caption | Translation) -> float:
+    return math.exp(result.log_prob / (len(result.words) + 1))
+
+
 def viewer_entry(result: Caption, name: str, pixels: int = PHOTO_PIXELS) -> Entry:
-    beams = [
-        Beam(
-            text=each.text,
-            words=each.words,
-            probabilities=each.probabilities,
-            gates=each.gates,
-            attention=each.attention,
-            log_prob=each.log_prob,
-            confidence=each.confidence,
-            unknown=each.unknown,
-        )
-        for each in (result, *result.alternatives)
-    ]
-    return photo_entry(name, load_photo(result.image, pixels), beams, pixels)
+    return photo_entry(name, load_photo(result.image, pixels), beams(result), pixels)
+
+
+def beams(result: Caption | Translation) -> list[Beam]:
+    ranked = (result, *result.alternatives)
+    return [Beam(*(getattr(each, part.name) for part in fields(Beam))) for each in ranked]

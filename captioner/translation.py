@@ -1,54 +1,25 @@
-"""`Translator` and its results: the same decoder, attending to a sentence."""
+"""`Translator`: the same decoder, attending to a sentence."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
 from captioner.checkpoint import Checkpoint
 from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
-from captioner.data.sentences import join_tokens, split_tokens
+from captioner.data.sentences import split_tokens
 from captioner.data.sources import Sources
 from captioner.data.text import END, START, UNKNOWN, fold
 from captioner.errors import CaptionerError, UsageError
 from captioner.model.devices import choose_device
 from captioner.model.search import Hypothesis, beam_search, follow
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from captioner.result import Translation
 
 BATCH = 32  # sentences
-
-
-@dataclass(frozen=True, eq=False)
-class Translation:
-    """A translation, and the source words that the model looked at for each of its own."""
-
-    source: list[str]
-    words: list[str]
-    probabilities: list[float] = field(repr=False)
-    attention: np.ndarray = field(repr=False)
-    """(words, source words)."""
-    log_prob: float
-    unknown: list[bool] = field(repr=False)
-    """Marks the words that the model does not know, and has copied from the source."""
-
-    @property
-    def text(self) -> str:
-        return join_tokens(self.words)
-
-    def overlay(self) -> "Figure":
-        """The alignment matrix."""
-        from captioner.visual.alignment import alignments  # matplotlib is slow to import
-
-        return alignments(self.source, self.words, [("", self.attention)])
-
-
 NOTHING = Translation([], [], [], np.zeros((0, 0), np.float32), 0.0, [])
 
 
@@ -68,11 +39,16 @@ class Translator:
         return cls(saved)
 
     def translate(
-        self, text: str, *, beam_size: int | None = None, length_penalty: float | None = None
+        self,
+        text: str,
+        *,
+        beam_size: int | None = None,
+        length_penalty: float | None = None,
+        top: int = 1,
     ) -> Translation:
         """Translate one sentence. Options left out are the checkpoint's."""
-        search = self._model.config.searching(beam_size=beam_size, length_penalty=length_penalty)
-        return translate(self._model, [checked_tokens(text)], search)[0]
+        search = self._model.config.searching(top, beam_size, length_penalty=length_penalty)
+        return translate(self._model, [checked_tokens(text)], search, top)[0]
 
     def translate_many(
         self,
@@ -80,15 +56,16 @@ class Translator:
         *,
         beam_size: int | None = None,
         length_penalty: float | None = None,
+        top: int = 1,
     ) -> Iterator[Translation | CaptionerError]:
         """One result per sentence, in order. One that is too long gives its error instead."""
         if isinstance(texts, str):
             raise UsageError("translate_many takes a list of sentences, not one")
-        search = self._model.config.searching(beam_size=beam_size, length_penalty=length_penalty)
-        return self._stream(iter(texts), search)
+        search = self._model.config.searching(top, beam_size, length_penalty=length_penalty)
+        return self._stream(iter(texts), search, top)
 
     def _stream(
-        self, texts: Iterator[str], search: SearchConfig
+        self, texts: Iterator[str], search: SearchConfig, top: int
     ) -> Iterator[Translation | CaptionerError]:
         while batch := list(islice(texts, BATCH)):
             errors, sentences = {}, []
@@ -97,7 +74,7 @@ class Translator:
                     sentences.append(checked_tokens(text))
                 except CaptionerError as error:
                     errors[i] = error
-            results = iter(translate(self._model, sentences, search))
+            results = iter(translate(self._model, sentences, search, top))
             yield from (errors.get(i) or next(results) for i in range(len(batch)))
 
 
@@ -110,7 +87,7 @@ def checked_tokens(text: str) -> list[str]:
 
 
 def translate(
-    model: Checkpoint, sentences: Sequence[list[str]], search: SearchConfig
+    model: Checkpoint, sentences: Sequence[list[str]], search: SearchConfig, top: int = 1
 ) -> list[Translation]:
     """One batch of tokenised sentences. An empty one gives an empty translation."""
     if not any(sentences):
@@ -119,7 +96,12 @@ def translate(
     # A model without attention has nowhere to copy an unknown word from.
     banned = [] if model.decoder.design.attends else [UNKNOWN]
     found = iter(beam_search(model.decoder, inputs, search, start=START, end=END, banned=banned))
-    return [_result(model, tokens, next(found)[0]) if tokens else NOTHING for tokens in sentences]
+
+    def ranked(source: list[str]) -> Translation:
+        best, *others = (_result(model, source, hypothesis) for hypothesis in next(found)[:top])
+        return replace(best, alternatives=others)
+
+    return [ranked(source) if source else NOTHING for source in sentences]
 
 
 def align(model: Checkpoint, source: list[str], target: list[str]) -> Translation:
@@ -145,4 +127,5 @@ def _result(model: Checkpoint, source: list[str], found: Hypothesis) -> Translat
         attention=attention,
         log_prob=found.log_prob,
         unknown=unknown,
+        gates=found.gates.tolist() if model.decoder.gate else [],
     )

@@ -128,10 +128,14 @@ def test_one_line_comes_out_for_each_line_in(cli, run, monkeypatch):
 
 def test_json_and_the_alignment_matrix(cli, run, tmp_path):
     call = ["translate", "red $x$ ../dog.", "--checkpoint", run, "--json", "--maps", "--overlay"]
-    status, (line,), _ = cli(*call, tmp_path, "--overlay-format", "svg")
+    status, (line,), _ = cli(
+        *call, tmp_path, "--overlay-format", "svg", "--top", 2, "--html", tmp_path / "page.html"
+    )
     found = json.loads(line)
     assert (status, len(found["words"][0]["attention"])) == (0, len(found["source"]))
-    (picture,) = tmp_path.iterdir()
+    assert (found["translation"].split()[0], len(found["alternatives"])) == ("rot", 1)
+    assert json.dumps(found["translation"]) in (tmp_path / "page.html").read_text("utf-8")
+    (picture,) = tmp_path.glob("*.svg")
     assert picture.name == "1-red-x-dog.svg"
     assert ">rot<" in picture.read_text("utf-8")
 

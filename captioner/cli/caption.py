@@ -37,9 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top", type=int, default=1, metavar="N", help="give the N best captions")
     add("--text", metavar="CAPTION", help="follow this caption, and write none")
     add("--sentence", action="store_true", help="add a capital and a full stop, as for alt text")
-    add("--overlay", type=Path, metavar="DIR", help="draw each photo's attention into DIR")
-    add("--overlay-format", choices=("png", "pdf", "svg"), help="default: png")
-    add("--html", type=Path, metavar="FILE", help="write one page on which to explore them all")
+    options.add_pictures(parser)
     add("--animate", type=Path, metavar="DIR", help="draw a GIF of each photo's attention into DIR")
     add("--json", action="store_true", help="print a line of JSON for each photo")
     add("--maps", action="store_true", help="add each word's attention grid to the JSON")
@@ -47,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--resume", action="store_true", help="go on with the job in --output, if there is one")
     add("--sidecar", action="store_true", help="write each caption to a .txt beside its photo")
     add("--overwrite", action="store_true", help="let --output, --sidecar and --html replace files")
+    options.add_fast(parser)
     options.add_hardware(parser)
 
 
@@ -72,9 +71,7 @@ def run(args: argparse.Namespace) -> int:
 
         from captioner.api import BATCH, Captioner
 
-        model = Captioner.load(
-            args.checkpoint, device=args.device, encoder_weights=args.encoder_weights
-        )
+        model = Captioner.load(args.checkpoint, **options.hardware(args))
         if args.text is None:
             results = model.caption_many(images[done:], top=args.top, **search)
         else:
@@ -108,16 +105,15 @@ def run(args: argparse.Namespace) -> int:
 def _check_call(args: argparse.Namespace) -> str:
     """Refuse flags that would be ignored. Returns the kind of output: .csv, .jsonl or none."""
     kind = args.output.suffix.lower() if args.output else ".jsonl" * args.json
-    html, animate = (path and path.suffix.lower() for path in (args.html, args.animate))
+    options.check_pictures(args)
+    gif = args.animate and args.animate.suffix.lower() == ".gif"
     for wrong, message in (
         (args.output and kind not in (".csv", ".jsonl"), "--output takes a .csv or .jsonl file"),
         (args.json and kind == ".csv", "--json does not go with a .csv --output"),
         (args.maps and kind != ".jsonl", "--maps goes with --json or a .jsonl --output"),
         (args.resume and not args.output, "--resume goes with --output FILE"),
-        (args.html and html not in (".html", ".htm"), "--html takes a .html file"),
         (args.html and args.resume, "--html needs every photo in one run, so takes no --resume"),
-        (animate == ".gif", "--animate takes a folder, and names each GIF after its photo"),
-        (args.overlay_format and not args.overlay, "--overlay-format goes with --overlay DIR"),
+        (gif, "--animate takes a folder, and names each GIF after its photo"),
         (args.text is not None and args.top != 1, "--text follows one caption, so takes no --top"),
     ):
         if wrong:
@@ -129,7 +125,8 @@ def _settings(args: argparse.Namespace, style: Style) -> dict[str, Any]:
     """All that decides a row, for a resumed job to check."""
     with find_checkpoint(args.checkpoint).open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:12]
-    return {"checkpoint": digest, "text": args.text} | options.search_options(args) | asdict(style)
+    settings = {"checkpoint": digest, "text": args.text, "fast": args.fast}
+    return settings | options.search_options(args) | asdict(style)
 
 
 def _expand(names: Sequence[str]) -> tuple[list[str], bool]:

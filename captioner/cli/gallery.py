@@ -1,4 +1,4 @@
-"""The --html file of a captioning job: it gathers each photo's entry, and is written at the end."""
+"""The --html file of a job: it gathers each result's entry, and is written at the end."""
 
 import logging
 import os
@@ -7,8 +7,8 @@ from pathlib import Path
 
 from captioner import files
 from captioner.errors import CaptionerError, UsageError
-from captioner.result import Caption, viewer_entry
-from captioner.visual.entries import PHOTO_PIXELS, Entry, error_entry
+from captioner.result import Caption, Translation, beams, viewer_entry
+from captioner.visual.entries import PHOTO_PIXELS, Entry, alignment_entry, error_entry
 from captioner.visual.page import MARK, page
 
 log = logging.getLogger(__name__)
@@ -36,11 +36,14 @@ class Gallery:
     def add(self, image: str, result: Caption) -> None:
         self.entries.append(viewer_entry(result, image, self.pixels))
 
-    def add_error(self, image: str, error: CaptionerError) -> None:
-        self.entries.append(error_entry(image, str(error)))
+    def add_translation(self, result: Translation) -> None:
+        self.entries.append(alignment_entry(result.source, beams(result)))
+
+    def add_error(self, name: str, error: CaptionerError) -> None:
+        self.entries.append(error_entry(name, str(error)))
 
     def write(self) -> None:
-        """A call in which every photo failed leaves the earlier page alone."""
+        """A call in which every input failed leaves the earlier page alone."""
         if any("error" not in entry for entry in self.entries):
             files.write(self.path, page(self.entries))
             log.info("wrote %s", self.path)

@@ -6,6 +6,7 @@ from typing import Any
 
 from captioner.config import LOCATIONS, Config
 from captioner.data.dataset import SPLITS, Hints
+from captioner.errors import UsageError
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
@@ -53,6 +54,25 @@ def hints(args: argparse.Namespace) -> Hints:
 def add_hardware(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
     add_encoder_weights(parser)
+
+
+def hardware(args: argparse.Namespace) -> dict[str, Any]:
+    """What `Captioner.load` takes from `add_hardware` and `add_fast`."""
+    return {name: getattr(args, name) for name in ("device", "encoder_weights", "fast")}
+
+
+def add_pictures(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--overlay", type=Path, metavar="DIR", help="draw each result's attention into DIR")
+    add("--overlay-format", choices=("png", "pdf", "svg"), help="default: png")
+    add("--html", type=Path, metavar="FILE", help="write one page on which to explore them all")
+
+
+def check_pictures(args: argparse.Namespace) -> None:
+    if args.overlay_format and not args.overlay:
+        raise UsageError("--overlay-format goes with --overlay DIR")
+    if args.html and args.html.suffix.lower() not in (".html", ".htm"):
+        raise UsageError("--html takes a .html file")
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

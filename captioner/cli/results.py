@@ -1,4 +1,4 @@
-"""A photo's result as lines of text, as JSON, and as a row of CSV."""
+"""A result as lines of text, as JSON, and as a row of CSV."""
 
 import csv
 import io
@@ -6,12 +6,14 @@ import json
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from captioner.cli.console import printable
 from captioner.data.text import as_sentence
 from captioner.errors import CaptionerError
 
 if TYPE_CHECKING:
-    from captioner.result import Caption
+    from captioner.result import Caption, Translation
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Style:
     maps: bool
     sentence: bool
 
-    def text(self, caption: "Caption") -> str:
+    def text(self, caption: "Caption | Translation") -> str:
         return as_sentence(caption.text) if self.sentence else caption.text
 
     def lines(self, image: str, result: "Caption | CaptionerError") -> str:
@@ -35,10 +37,14 @@ class Style:
     def json(self, image: str, result: "Caption | CaptionerError") -> str:
         if isinstance(result, CaptionerError):
             return json.dumps({"image": image, "error": str(result)}) + "\n"
-        record = {"image": image} | self._fields(result)
+        return json.dumps({"image": image} | self.record(result, "caption")) + "\n"
+
+    def record(self, result: "Caption | Translation", key: str) -> dict[str, Any]:
+        """`key` is what to call the text."""
+        record = self._fields(result, key)
         if self.top > 1:
-            record["alternatives"] = [self._fields(other) for other in result.alternatives]
-        return json.dumps(record) + "\n"
+            record["alternatives"] = [self._fields(other, key) for other in result.alternatives]
+        return record
 
     def csv_header(self) -> str:
         """With the byte-order mark by which Excel knows UTF-8."""
@@ -53,7 +59,7 @@ class Style:
             cells = [image, self.text(result), _short(result.log_prob), "", *others]
         return _csv_row(cells + [""] * (3 + self.top - len(cells)))
 
-    def _fields(self, result: "Caption") -> dict[str, Any]:
+    def _fields(self, result: "Caption | Translation", key: str) -> dict[str, Any]:
         words = []
         for i, word in enumerate(result.words):
             entry: dict[str, Any] = {"word": word, "probability": _short(result.probabilities[i])}
@@ -62,10 +68,12 @@ class Style:
             if result.unknown[i]:
                 entry["unknown"] = True
             if self.maps:
-                entry["attention"] = [[*map(_short, row)] for row in result.attention[i].tolist()]
+                entry["attention"] = np.vectorize(_short)(
+                    result.attention[i].astype(float)
+                ).tolist()
             words.append(entry)
         return {
-            "caption": self.text(result),
+            key: self.text(result),
             "log_prob": _short(result.log_prob),
             "confidence": _short(result.confidence),
             "words": words,

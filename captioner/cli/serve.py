@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--host", default="127.0.0.1", help="default: 127.0.0.1, this machine alone")
     add("--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes a free one")
+    options.add_fast(parser)
     options.add_hardware(parser)
 
 
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     if not 0 <= args.port <= 65535:
         raise UsageError(f"--port must be from 0 to 65535, not {args.port}")
     if not (find_spec("fastapi") and find_spec("uvicorn")):
-        raise CaptionerError("serve needs FastAPI and uvicorn: pip install '.[serve]' in the clone")
+        raise CaptionerError('serve needs FastAPI and uvicorn: pip install ".[serve]" in the clone')
 
     with _listen(args.host, args.port) as listener:  # first, as loading the models is slow
         import uvicorn
@@ -39,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         from captioner.cli.routes import application
 
         models = {
-            name: Captioner.load(name, device=args.device, encoder_weights=args.encoder_weights)
+            name: Captioner.load(name, **options.hardware(args))
             for name in dict.fromkeys(args.checkpoint or ["soft"])
         }
         address, port = listener.getsockname()[:2]

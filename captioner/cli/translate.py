@@ -6,15 +6,16 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from captioner import files
 from captioner.cli import options
 from captioner.cli.console import printable
+from captioner.cli.results import Style
 from captioner.errors import CaptionerError, UsageError
 
 if TYPE_CHECKING:
-    from captioner.translation import Translation
+    from captioner.result import Translation
 
 log = logging.getLogger(__name__)
 
@@ -26,33 +27,53 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("texts", nargs="*", metavar="TEXT", help="default: each line of standard input")
     add("--checkpoint", required=True, metavar="PATH", help="a run's folder, or a file")
     options.add_beam(parser)
-    add("--overlay", type=Path, metavar="DIR", help="draw each alignment matrix into DIR")
-    add("--overlay-format", choices=("png", "pdf", "svg"), help="default: png")
+    add("--top", type=int, default=1, metavar="N", help="the N best, in --json and --html")
+    options.add_pictures(parser)
+    add("--overwrite", action="store_true", help="let --html replace a file")
     add("--json", action="store_true", help="print a line of JSON for each sentence")
     add("--maps", action="store_true", help="add each word's attention to the JSON")
     options.add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    search = options.search_options(args)
+    search = options.search_options(args) | {"top": args.top}
+    options.check_pictures(args)
     if args.maps and not args.json:
         raise UsageError("--maps goes with --json")
-    if args.overlay_format and not args.overlay:
-        raise UsageError("--overlay-format goes with --overlay DIR")
+    if args.top != 1 and not (args.json or args.html):
+        raise UsageError("--top goes with --json or --html")
+
+    from captioner.cli.gallery import Gallery
+
+    gallery = Gallery(args.html, [], args.overwrite) if args.html else None
+    style = Style(args.top, args.maps, sentence=False)
 
     from captioner.translation import Translator
 
     model = Translator.load(args.checkpoint, device=args.device)
-    number, failed = 0, False
-    for texts in _batches(args.texts):
-        for text, result in zip(texts, model.translate_many(texts, **search), strict=True):
-            number += 1
-            if isinstance(result, CaptionerError):
-                log.error("line %d: %s", number, result)
-                failed = True
-            elif args.overlay and result.words:
+    pairs = (
+        pair
+        for texts in _batches(args.texts)
+        for pair in zip(texts, model.translate_many(texts, **search), strict=True)
+    )
+    failed = False
+    for number, (text, result) in enumerate(pairs, 1):
+        record: dict[str, Any] = {"text": text}
+        if isinstance(result, CaptionerError):
+            log.error("line %d: %s", number, result)
+            failed, line, record["error"] = True, "", str(result)
+            if gallery:
+                gallery.add_error(f"line {number}", result)
+        else:
+            line = printable(result.text)
+            record |= {"source": result.source} | style.record(result, "translation")
+            if args.overlay and result.words:
                 _draw(result, number, args.overlay, args.overlay_format or "png")
-            print(_json(text, result, args.maps) if args.json else _line(result), flush=True)
+            if gallery and result.words:
+                gallery.add_translation(result)
+        print(json.dumps(record) if args.json else line, flush=True)
+    if gallery:
+        gallery.write()
     return int(failed)
 
 
@@ -64,23 +85,6 @@ def _batches(given: Sequence[str]) -> Iterator[Sequence[str]]:
         yield from ([line.rstrip("\n")] for line in sys.stdin)
     elif text := files.read_stream(sys.stdin.buffer, "standard input"):
         yield text.removesuffix("\n").split("\n")
-
-
-def _line(result: "Translation | CaptionerError") -> str:
-    return "" if isinstance(result, CaptionerError) else printable(result.text)
-
-
-def _json(text: str, result: "Translation | CaptionerError", maps: bool) -> str:
-    if isinstance(result, CaptionerError):
-        return json.dumps({"text": text, "error": str(result)})
-    words = [
-        {"word": word, "probability": round(result.probabilities[i], 6)}
-        | ({"unknown": True} if result.unknown[i] else {})
-        | ({"attention": [round(w, 6) for w in result.attention[i].tolist()]} if maps else {})
-        for i, word in enumerate(result.words)
-    ]
-    record = {"text": text, "translation": result.text, "log_prob": round(result.log_prob, 6)}
-    return json.dumps(record | {"source": result.source, "words": words})
 
 
 def _draw(result: "Translation", number: int, folder: Path, suffix: str) -> None:

@@ -26,7 +26,7 @@ def ranges_file(encoder: Encoder) -> Path:
 class FastEncoder:
     def __init__(self, encoder: Encoder) -> None:
         if not (find_spec("onnx") and find_spec("onnxruntime")):
-            raise UsageError('--fast needs ONNX Runtime: pip install "captioner[fast]"')
+            raise UsageError('--fast needs ONNX Runtime: pip install ".[fast]" in the clone')
         if not ranges_file(encoder).is_file():
             raise UsageError(
                 "--fast is calibrated for the last stage of the pretrained resnet50 and resnet18, "
