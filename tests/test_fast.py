@@ -17,7 +17,7 @@ def test_int8_features_are_near_the_float_ones_and_the_graph_is_built_once(name,
     pixels = torch.stack([torch.tensor(load_pixels(path, 224)) for path in SAMPLES.iterdir()])
     found, expected = fast.FastEncoder(encoder)(pixels).float(), encoder(pixels).float()
     assert cosine_similarity(found, expected, dim=2).mean() > 0.93
-    assert found.norm() == pytest.approx(expected.norm(), rel=0.1)
+    assert 0.9 < found.norm() / expected.norm() < 1.1
 
     monkeypatch.delattr(quantize, "Graph")
     assert torch.equal(fast.FastEncoder(encoder)(pixels).float(), found)

@@ -77,7 +77,7 @@ def test_two_ranks_give_the_gradients_of_one_process(tmp_path):
 def test_two_ranks_train_one_run_and_one_process_resumes_it(cli, toy_call, tmp_path, monkeypatch):
     monkeypatch.setenv("CAPTIONER_CACHE", str(tmp_path / "cache"))
     call = [*toy_call, "--attention", "hard", "--out", tmp_path / "run"]
-    done = torchrun(ROOT / "train.py", *call, "--epochs", 6)
+    done = torchrun("-m", "captioner", *call, "--epochs", 6)
     (result,) = done.stdout.splitlines()
     assert "BLEU-4 100.0" in result
     assert done.stderr.count("epoch 6:") == 1
