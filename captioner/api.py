@@ -128,11 +128,17 @@ class Captioner:
     ) -> list[Caption]:
         images, pixels = zip(*photos, strict=True)
         found = beam_search(
-            self._decoder, self._encode(pixels), search, start=START, end=END, banned=[UNKNOWN]
+            self._decoder,
+            self._encode(pixels),
+            search,
+            start=START,
+            end=END,
+            banned=[UNKNOWN],
+            top=top,
         )
         results = []
         for image, hypotheses in zip(images, found, strict=True):
-            best, *others = (self._result(image, hypothesis) for hypothesis in hypotheses[:top])
+            best, *others = (self._result(image, hypothesis) for hypothesis in hypotheses)
             results.append(replace(best, alternatives=others))
         return results
 

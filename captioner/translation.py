@@ -95,10 +95,12 @@ def translate(
     inputs = _inputs(model, [tokens for tokens in sentences if tokens])
     # A model without attention has nowhere to copy an unknown word from.
     banned = [] if model.decoder.design.attends else [UNKNOWN]
-    found = iter(beam_search(model.decoder, inputs, search, start=START, end=END, banned=banned))
+    found = iter(
+        beam_search(model.decoder, inputs, search, start=START, end=END, banned=banned, top=top)
+    )
 
     def ranked(source: list[str]) -> Translation:
-        best, *others = (_result(model, source, hypothesis) for hypothesis in next(found)[:top])
+        best, *others = (_result(model, source, hypothesis) for hypothesis in next(found))
         return replace(best, alternatives=others)
 
     return [ranked(source) if source else NOTHING for source in sentences]

@@ -9,10 +9,13 @@ import torchvision
 from conftest import COLOURS, ROOT, make, square_photo
 from safetensors.torch import load_file, save_file
 
-from captioner import Captioner
+from captioner import Captioner, Translator
+from captioner.checkpoint import Checkpoint
 from captioner.config import load_recipe
+from captioner.model.weights import weights_hash
+from captioner.training.transfer import lineage
 
-V1 = ROOT / "tests/formats/v1"
+FORMATS = ROOT / "tests/formats"
 TRAIN = "train --data . --recipe run/config.toml --out run --resume"
 CAPTION = "caption --checkpoint run --output job.jsonl --resume"
 WEIGHTS = ["--encoder-weights", "weights.safetensors"]
@@ -32,34 +35,55 @@ def lay_out_inputs(folder):
     save_file(weights, folder / "weights.safetensors")
 
 
-@pytest.fixture(autouse=True)
-def version_one(tmp_path, monkeypatch):
-    lay_out_inputs(shutil.copytree(V1, tmp_path, dirs_exist_ok=True))
+@pytest.fixture(params=["v1", "v2"])
+def written(request, tmp_path, monkeypatch):
+    """The folder of one version's files. The test runs in a copy, beside their inputs."""
+    lay_out_inputs(shutil.copytree(FORMATS / request.param, tmp_path, dirs_exist_ok=True))
     monkeypatch.chdir(tmp_path)
+    return FORMATS / request.param
 
 
-def test_a_checkpoint_gives_the_caption_and_maps_that_it_gave():
-    then = json.loads((V1 / "caption.json").read_text())
+only_v1, only_v2 = (pytest.mark.parametrize("written", [v], indirect=True) for v in ("v1", "v2"))
+
+
+def test_a_checkpoint_gives_the_caption_and_maps_that_it_gave(written):
+    then = json.loads((written / "caption.json").read_text())
     now = Captioner.load("run", encoder_weights=WEIGHTS[1]).caption("0.png")
     assert (now.text, now.log_prob) == (then["caption"], pytest.approx(then["log_prob"], abs=1e-2))
     maps = torch.tensor([word["attention"] for word in then["words"]])
     torch.testing.assert_close(torch.from_numpy(now.attention), maps, atol=1e-3, rtol=0)
 
 
-def test_a_recipe_keeps_its_values():
+def test_a_recipe_keeps_its_values(written):
     config = load_recipe("run/config.toml")
     assert (config.model.state_size, config.encoder.stage, config.train.lr) == (8, 1, 0.05)
 
 
-def test_a_run_resumes(cli, tmp_path):
+def test_a_run_resumes(cli, written, tmp_path):
     assert cli(*TRAIN.split(), *WEIGHTS, "--epochs", 4)[0] == 0
     log = (tmp_path / "run/metrics.jsonl").read_text().splitlines()
-    assert (log[:3], len(log)) == ((V1 / "run/metrics.jsonl").read_text().splitlines(), 4)
+    assert (log[:3], len(log)) == ((written / "run/metrics.jsonl").read_text().splitlines(), 4)
     assert load_file("run/state.safetensors")["optimizer/output_bias/step"] == 4 * 6
 
 
-def test_a_captioning_job_resumes(cli, tmp_path):
+@only_v1
+def test_a_captioning_job_resumes(cli, written, tmp_path):
     assert cli(*CAPTION.split(), *WEIGHTS, *PHOTOS[:3])[0] == 0
     rows = (tmp_path / "job.jsonl").read_text().splitlines()
-    assert rows[:2] == (V1 / "job.jsonl").read_text().splitlines()
+    assert rows[:2] == (written / "job.jsonl").read_text().splitlines()
     assert [json.loads(row)["image"] for row in rows] == PHOTOS[:3]
+
+
+@only_v2
+def test_a_translation_checkpoint_gives_the_words_and_maps_that_it_gave(written):
+    then = json.loads((written / "translation.json").read_text())
+    now = Translator.load("translator.safetensors").translate(then["text"])
+    assert (now.source, now.text) == (then["source"], then["translation"])
+    maps = torch.tensor([word["attention"] for word in then["words"]])
+    torch.testing.assert_close(torch.from_numpy(now.attention), maps, atol=1e-3, rtol=0)
+
+
+def test_a_parent_keeps_the_hash_by_which_version_one_runs_knew_it():
+    path = FORMATS / "v1/run/best.safetensors"
+    stored = {name.removeprefix("decoder."): value for name, value in load_file(path).items()}
+    assert lineage(Checkpoint.load(path)) == weights_hash(stored)

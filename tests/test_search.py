@@ -138,16 +138,13 @@ class Waits(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("attention", ATTENTIONS)
-def test_search_as_on_a_gpu_gives_the_same_captions_and_waits_once_in_eight_words(
-    attention, monkeypatch
-):
+def test_search_as_on_a_gpu_gives_the_same_captions_and_waits_once_in_eight_words(attention):
     decoder, features = tiny_decoder(attention, words=9), torch.randn(6, 4, 5)
     options = {"config": SearchConfig(max_words=16), "start": START, "end": END}
     each_word, rarely = (beam_search(decoder, features, **options, sync_every=n) for n in (1, 8))
     assert [[h.words for h in own] for own in rarely] == [[h.words for h in o] for o in each_word]
 
     decoder.output_bias.data[END] = -1e4
-    monkeypatch.setattr("captioner.model.search._trace_back", lambda *_, **__: None)
     with Waits() as waits:
         beam_search(decoder, features, **options, sync_every=8)
     assert waits.count == 2

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from captioner import CaptionerError, Translator
+from captioner.checkpoint import Checkpoint
 from captioner.cli import main
 from captioner.config import DataConfig
 from captioner.data.parallel import Pair, read_pairs
@@ -148,6 +149,39 @@ def test_each_command_refuses_the_other_kind_of_model(cli, run):
         status, _, (error,) = cli(*call)
         assert (status, "a model for" in error) == (2, True)
     assert json.loads(cli("inspect", run, "--json")[1][0])["task"] == "translation"
+
+
+def test_inspect_counts_the_pairs(cli, corpus):
+    _, (line,), _ = cli("inspect", corpus, "--source", "en", "--target", "de", "--json")
+    assert json.loads(line)["splits"] == {"train": 900, "val": 30, "test": 40}
+
+
+def test_init_from_adds_words_to_both_languages(cli, run, tmp_path):
+    data = {"val.en": "red fox .", "val.de": "rot fuchs ."}
+    make(tmp_path, data | {"train.en": "red fox .\n" * 2, "train.de": "rot fuchs .\n" * 2})
+    assert (
+        cli(
+            "train",
+            "--data",
+            tmp_path,
+            "--init-from",
+            run,
+            "--lr",
+            0,
+            "--epochs",
+            1,
+            "--out",
+            tmp_path / "run",
+        )[0]
+        == 0
+    )
+    before, after = Checkpoint.load(run), Checkpoint.load(tmp_path / "run")
+    assert after.source_vocabulary.words == [*before.source_vocabulary.words, "fox"]
+    assert after.vocabulary.words == [*before.vocabulary.words, "fuchs"]
+    assert (
+        Translator.load(tmp_path / "run").translate("big cat and dog.").text
+        == "groß katze und hund."
+    )
 
 
 def test_bleu_is_sacrebleus_over_the_whole_split():

@@ -2,13 +2,14 @@
 
 import argparse
 import json
+from itertools import chain
 from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from captioner.cli import options
 from captioner.cli.console import printable
-from captioner.config import DataConfig
+from captioner.config import Config, DataConfig
 from captioner.errors import UsageError
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("path", metavar="PATH", help="a dataset, a checkpoint, a run's folder, or a model's name")
     options.add_layout(parser)
+    options.add_languages(parser)
     form = parser.add_mutually_exclusive_group().add_argument
     form("--json", action="store_true", help="print one JSON object")
     form("--dump", action="store_true", help="print each photo's path and caption")
@@ -37,6 +39,10 @@ def run(args: argparse.Namespace) -> int:
         _print(_checkpoint_facts(args.path), args.json)
         return 0
 
+    if args.source or args.target:
+        _show_pairs(args)
+        return 0
+
     dataset = checked(read_datasets([Path(args.path)], options.hints(args)))
     if args.dump:
         warn_of(dataset.problems)
@@ -46,6 +52,23 @@ def run(args: argparse.Namespace) -> int:
     else:
         _print(_dataset_facts(dataset), args.json)
     return int(any(problem.kind != "duplicate" for problem in dataset.problems))
+
+
+def _show_pairs(args: argparse.Namespace) -> None:
+    from captioner.data.parallel import read_pairs
+
+    config = Config().updated({"data.source": args.source or "", "data.target": args.target or ""})
+    if conflict := config.conflict():
+        raise UsageError(conflict)
+    splits = read_pairs([Path(args.path)], config.data)
+    if args.dump:
+        for pair in chain(*splits.values()):
+            print("\t".join(map(printable, pair)))
+    else:
+        counts = {split: len(pairs) for split, pairs in splits.items()}
+        _print(
+            {"format": "line-aligned", "pairs": sum(counts.values()), "splits": counts}, args.json
+        )
 
 
 def _dataset_facts(dataset: "Dataset") -> dict[str, Any]:

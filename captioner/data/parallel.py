@@ -30,7 +30,8 @@ def read_pairs(paths: Sequence[Path], config: DataConfig) -> dict[str, list[Pair
     for source, target in found:
         split = _split_named_in(source) or "train"
         for pair in _read(source, target):
-            held = _split_by_text(pair.source) if split == "train" else split
+            short = split == "train" and not named >= {"val", "test"}
+            held = _split_by_text(pair.source) if short else split
             splits[split if held in named else held].append(pair)
     return {split: pairs[: config.limit or None] for split, pairs in splits.items()}
 

@@ -49,9 +49,9 @@ class PhotoExam:
         for batch in ahead(self.inputs.batch, _batches(items, search), depth=1):
             features = (self.encode(batch) if self.encode else batch.to(model.device)).float()
             found = beam_search(
-                model.decoder, features, search, start=START, end=END, banned=[UNKNOWN]
+                model.decoder, features, search, start=START, end=END, banned=[UNKNOWN], top=1
             )
-            captions += [join_words(model.vocabulary.decode(best.words)) for best, *_ in found]
+            captions += [join_words(model.vocabulary.decode(best.words)) for (best,) in found]
         return captions
 
 

@@ -17,7 +17,9 @@ from captioner.model.weights import pretrained_weights, weights_hash
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 MAX_GRID = 32
-CPU_BATCH = 4  # larger batches spill out of the processor's cache
+# On a CPU, the early layers' large maps must fit in the cache, so they take few photos at a time.
+# The late layers have large weights, which more photos can share.
+EARLY_LAYERS, EARLY_BATCH, LATE_BATCH = 6, 2, 16
 
 
 class Encoder(nn.Module):
@@ -113,9 +115,16 @@ class Encoder(nn.Module):
         Half precision is what the cache holds, so a fresh photo and a cached one are alike.
         """
         images = self.normalise(pixels)
-        parts = images.split(CPU_BATCH) if images.is_cpu and not self.training else [images]
-        features = torch.cat([self.trunk(part).flatten(2).transpose(1, 2) for part in parts])
+        if images.is_cpu and not self.training:
+            maps = torch.cat([*map(self._in_parts, images.split(LATE_BATCH))])
+        else:
+            maps = self.trunk(images)
+        features = maps.flatten(2).mT
         return features if self.training else features.half()
+
+    def _in_parts(self, images: Tensor) -> Tensor:
+        early, late = self.trunk[:EARLY_LAYERS], self.trunk[EARLY_LAYERS:]
+        return late(torch.cat([*map(early, images.split(EARLY_BATCH))]))
 
 
 def _stages(name: str) -> list[list[tuple[str, nn.Module]]]:

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -42,9 +44,10 @@ def beam_search(
     start: int,
     end: int,
     banned: Sequence[int] = (),
+    top: int | None = None,
     sync_every: int | None = None,
 ) -> list[list[Hypothesis]]:
-    """Up to K captions for each input, best first by log p / T^length_penalty.
+    """Up to K captions, or `top`, for each input, best first by log p / T^length_penalty.
 
     Each step keeps the K likeliest continuations. One that ends is set aside and its beam stays
     closed, so width 1 is greedy, and an input is done once K have ended. No caption is empty, and
@@ -96,15 +99,15 @@ def beam_search(
         state_rows = row_of_slot[first_slot + parents]
         words = best_words[state_rows, choices]
         said = torch.cat([said[(first_slot + parents).flatten()], words.view(-1, 1)], 1)
-        seen = glimpse.weights[state_rows], glimpse.gate[state_rows, 0]
+        seen = glimpse.weights[state_rows], glimpse.gate[state_rows, 0].float()
         history.append((parents, words, best[state_rows, choices], *seen, totals))
 
         ended = (words == end) & totals.isfinite()
         unfinished = unfinished - ended.sum(1, keepdim=True)
         totals = totals.masked_fill(ended, -math.inf)
 
-    columns = (torch.stack(column).cpu() for column in zip(*history, strict=True))
-    return _trace_back(*columns, end=end, length_penalty=config.length_penalty)
+    trellis = Trellis(*(torch.stack(column).cpu().numpy() for column in zip(*history, strict=True)))
+    return trellis.ranked(end, config.length_penalty, top or width)
 
 
 def _repeats(said: Tensor, n: int) -> Tensor:
@@ -114,31 +117,38 @@ def _repeats(said: Tensor, n: int) -> Tensor:
     return torch.where(begun, grams[:, :, -1], said[:, :1])
 
 
-def _trace_back(
-    parents: Tensor,  # (T, P, K) like the rest; weights are (T, P, K, L)
-    words: Tensor,
-    log_probs: Tensor,
-    weights: Tensor,
-    gates: Tensor,
-    totals: Tensor,
-    *,
-    end: int,
-    length_penalty: float,
-) -> list[list[Hypothesis]]:
-    """Follow each caption's parents from its last step, so that every word gets its own map."""
-    last = words == end
-    last[-1] = True
-    parent_of = parents.tolist()
-    found: list[list[tuple[bool, float, Hypothesis]]] = [[] for _ in range(words.shape[1])]
-    for t, owner, beam in (last & totals.isfinite()).nonzero().tolist():
-        total, ended = totals[t, owner, beam].item(), bool(words[t, owner, beam] == end)
+class Trellis(NamedTuple):
+    """What each beam chose at each step: (T, P, K), and for the weights (T, P, K, L)."""
+
+    parents: np.ndarray
+    words: np.ndarray
+    log_probs: np.ndarray
+    weights: np.ndarray
+    gates: np.ndarray
+    totals: np.ndarray
+
+    def ranked(self, end: int, length_penalty: float, top: int) -> list[list[Hypothesis]]:
+        ended = self.words == end
+        last = ended.copy()
+        last[-1] = True
+        found: list[list[tuple[bool, float, int, int]]] = [[] for _ in range(last.shape[1])]
+        for t, owner, beam in np.argwhere(last & np.isfinite(self.totals)).tolist():
+            score = float(self.totals[t, owner, beam]) / (t + 1) ** length_penalty
+            found[owner].append((bool(ended[t, owner, beam]), score, t, beam))
+        best = (sorted(own, key=lambda f: f[:2], reverse=True)[:top] for own in found)
+        return [
+            [self._trace_back(t, owner, beam, done) for done, _, t, beam in own]
+            for owner, own in enumerate(best)
+        ]
+
+    def _trace_back(self, t: int, owner: int, beam: int, ended: bool) -> Hypothesis:
+        """Follow a caption's parents from its last step, so that every word gets its own map."""
         beams = [beam]
         for step in range(t, 0, -1):
-            beams.append(parent_of[step][owner][beams[-1]])
+            beams.append(self.parents[step, owner, beams[-1]])
         length = t + 1 - ended
-        path = (torch.arange(length), owner, torch.tensor(beams[::-1][:length]))
-        hypothesis = Hypothesis(
-            words[path].tolist(), log_probs[path], weights[path], gates[path], total
-        )
-        found[owner].append((ended, total / (t + 1) ** length_penalty, hypothesis))
-    return [[h for *_, h in sorted(own, key=lambda f: f[:2], reverse=True)] for own in found]
+        path = (np.arange(length), owner, np.array(beams[::-1][:length]))
+        each = (torch.from_numpy(part[path]) for part in (self.log_probs, self.weights, self.gates))
+        log_probs, weights, gates = each
+        total = float(self.totals[t, owner, beam])
+        return Hypothesis(self.words[path].tolist(), log_probs, weights, gates, total)

@@ -1,0 +1,50 @@
+"""These run on each kind of device that the machine has."""
+
+import pytest
+import torch
+from conftest import square_photo, tiny_decoder
+
+from captioner import Captioner
+from captioner.config import LossConfig, SearchConfig
+from captioner.data.batches import Example
+from captioner.data.text import END, PADDING, START
+from captioner.family import FAMILY
+from captioner.model.search import beam_search
+from captioner.training.losses import Objective
+
+GPUS = [
+    pytest.param(name, marks=pytest.mark.skipif(not module.is_available(), reason=f"no {name}"))
+    for name, module in (("cuda", torch.cuda), ("mps", torch.mps))
+]
+
+
+@pytest.mark.parametrize("device", ["cpu", *GPUS])
+@pytest.mark.parametrize("sentences", [False, True])
+@pytest.mark.parametrize("attention", FAMILY)
+def test_mixed_precision_gives_about_the_loss_of_float32_and_searches(attention, sentences, device):
+    decoder = tiny_decoder(
+        attention, sentences=sentences, dropout=0.0, channel_dropout=0.0, word_dropout=0.0
+    ).train()
+    inputs = torch.tensor([[3, 4, 2], [4, 3, PADDING]]) if sentences else torch.randn(2, 9, 5)
+    batch = [Example(0, [[START, 3, 4, END]], [1.0]), Example(1, [[START, 5, END]], [1.0])]
+    objective = Objective(LossConfig(expectation=1.0))
+    expected, _ = objective(decoder, inputs, batch)
+
+    inputs = inputs.to(device)
+    with torch.autocast(device, torch.bfloat16):
+        loss, _ = objective.to(device)(decoder.to(device), inputs, batch)
+        found = beam_search(decoder, inputs, SearchConfig(max_words=3), start=START, end=END)
+    loss.backward()
+    assert loss.item() == pytest.approx(expected.item(), rel=0.05)
+    assert all(parameter.grad.isfinite().all() for parameter in decoder.parameters())
+    assert [len(own) for own in found] == [3, 3]
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_a_run_moves_between_a_gpu_and_the_cpu(cli, toy_call, tmp_path, device):
+    call = [*toy_call, "--resume", "--out", tmp_path]
+    assert cli(*call, "--device", device)[0] == cli(*call, "--epochs", 5)[0] == 0
+    photo = square_photo("red", 0)
+    there, here = (Captioner.load(tmp_path, device=d).caption(photo) for d in (device, "cpu"))
+    assert there.words == here.words
+    assert "red" in here.words
