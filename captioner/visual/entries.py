@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from captioner.data.sentences import join_tokens
+
 PHOTO_PIXELS = 1024  # the longer side
 QUALITY, BYTES_A_PIXEL = 70, 0.1
 
@@ -47,7 +49,7 @@ def photo_entry(
 def alignment_entry(source: Sequence[str], beams: Sequence[Beam]) -> Entry:
     """A sentence and its translations, best first."""
     return {
-        "name": " ".join(source),
+        "name": join_tokens(source),
         "source": [*source],
         "grid": [len(source), 1],
         "beams": [*map(_pack, beams)],
