@@ -9,11 +9,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from captioner.visual.figures import INK, font_families
-from captioner.visual.overlay import spotlight
+from captioner.visual.overlay import draw_map
 
 PANEL, GAP, LEFT, TOP = 0.95, 0.04, 1.35, 0.35  # inches
 DPI = 110
-DIMMEST = 0.18
 MARKERS = "os^Dv<>PX*"
 
 
@@ -37,8 +36,7 @@ def maps_by_model(
             left, bottom = LEFT + column * step, height - TOP - row * step - PANEL
             box = (left / width, bottom / height, PANEL / width, PANEL / height)
             axes = figure.add_axes(box, frameon=False, xticks=[], yticks=[])
-            light = DIMMEST + (1 - DIMMEST) * spotlight(weights, (side, side))
-            axes.imshow((pixels * light[..., None]).astype(np.uint8))
+            draw_map(axes, pixels, weights)
             if row == 0:
                 axes.set_title(word, size=11, pad=4, **_style())
             if column == 0:

@@ -50,28 +50,37 @@ def overlay(
     style: dict[str, Any] = {"family": font_families(), "parse_math": False, "color": INK}
     figure.suptitle("\n".join(lines), y=1 - 2 * GAP / page_height, size=14, **style)
 
-    def panel(index: int, picture: np.ndarray) -> Axes:
+    def panel(index: int) -> Axes:
         row, column = divmod(index, columns)
         left = column * cell + (cell + GAP - width) / 2
         bottom = page_height - top - row * (height + LABEL) - height
         box = (left / page_width, bottom / page_height, width / page_width, height / page_height)
-        axes = figure.add_axes(box, frameon=False, xticks=[], yticks=[])
-        axes.imshow(picture, extent=(0, 1, 1, 0), aspect="auto", interpolation="none")
-        return axes
+        return figure.add_axes(box, frameon=False, xticks=[], yticks=[])
 
-    panel(0, pixels)
+    _show(panel(0), pixels)
     for i, (word, weights, strange) in enumerate(zip(words, attention, unknown, strict=True), 1):
-        light = spotlight(weights, size)
-        axes = panel(i, illuminate(pixels, light))
+        axes = panel(i)
+        draw_map(axes, pixels, weights)
         axes.set_xlabel(word + " (unknown)" * strange, size=12, labelpad=3, **style)
         if strange:
             axes.xaxis.label.set_color(UNKNOWN_COLOUR)
-        if _is_one_cell(weights):
-            axes.add_patch(_outline(weights))
-        elif light.min() < EDGE and min(size) > 1:
-            x, y = np.linspace(0, 1, size[0]), np.linspace(0, 1, size[1])
-            axes.contour(x, y, light, [EDGE], colors=EDGE_COLOUR, linewidths=0.9)
     return figure
+
+
+def draw_map(axes: Axes, pixels: np.ndarray, weights: np.ndarray) -> None:
+    """The photo, lit and outlined by one word's weights."""
+    size = pixels.shape[1], pixels.shape[0]
+    light = spotlight(weights, size)
+    _show(axes, illuminate(pixels, light))
+    if _is_one_cell(weights):
+        axes.add_patch(_outline(weights))
+    elif light.min() < EDGE and min(size) > 1:
+        x, y = np.linspace(0, 1, size[0]), np.linspace(0, 1, size[1])
+        axes.contour(x, y, light, [EDGE], colors=EDGE_COLOUR, linewidths=0.9)
+
+
+def _show(axes: Axes, picture: np.ndarray) -> None:
+    axes.imshow(picture, extent=(0, 1, 1, 0), aspect="auto", interpolation="none")
 
 
 def spotlight(weights: np.ndarray, size: tuple[int, int]) -> np.ndarray:
