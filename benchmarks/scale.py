@@ -11,40 +11,48 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 import torch
 from PIL import Image
+from timing import Job, race
 from torch import Tensor
 
-from captioner.config import EncoderConfig
+from captioner.config import Config, EncoderConfig
+from captioner.data.checks import checked
 from captioner.data.dataset import Photo
 from captioner.data.features import FeatureCache
+from captioner.data.loading import ahead
 from captioner.data.readers import read_datasets
 from captioner.model.encoder import Encoder
-from captioner.storage import read_tensors
-from captioner.training.run import KIND
+from captioner.training.photos import photo_corpus
+from captioner.training.run import Run
+from captioner.training.trainer import BATCHES_AHEAD, Trainer
 
 ENTRIES, VALIDATION, PHOTOS = 8000, 1000, 300
 VOCABULARY = 2550  # as Flickr8k's own; repeats would otherwise lift rare words over the count
-BATCH = 160
+BATCHES, ROUNDS = 40, 7
 
 
-def peak_private_gb(args: Sequence[object], done: Callable[[], bool] = lambda: False) -> float:
-    """Run a command until it ends or is `done`. Pages of mapped files are not private."""
-    call = [sys.executable, "-m", "captioner", *map(str, args)]
-    peak = 0
-    with subprocess.Popen(call, stdout=subprocess.DEVNULL) as child:
-        while child.poll() is None and not done():
-            status = Path(f"/proc/{child.pid}/status").read_text().partition("RssAnon:")[2]
-            peak = max(peak, int((status or "0").split()[0]))
-            time.sleep(0.25)
-        if child.poll():
-            sys.exit(f"failed: {call}")
-        child.terminate()
-    return peak * 1024 / 1e9
+@contextmanager
+def private_memory(pid: int, label: str) -> Iterator[None]:
+    """Prints a process's peak during the block. Pages of mapped files are not private."""
+    over, seen = threading.Event(), [0]
+
+    def watch() -> None:
+        with suppress(OSError, IndexError):  # the process has ended
+            while not over.wait(0.25):
+                status = Path(f"/proc/{pid}/status").read_text()
+                seen.append(int(status.partition("RssAnon:")[2].split()[0]))
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield
+    over.set()
+    print(f"{label}: {max(seen) * 1024 / 1e9:.2f} GB", flush=True)
 
 
 def synthesise(real: Sequence[Photo], entries: int, folder: Path) -> Path:
@@ -75,54 +83,57 @@ def fill_cache(table: Path) -> None:
     cache.fill(read_datasets([table]).photos, mirror=False)
 
 
-def train(real: Sequence[Photo], folder: Path, seconds: float) -> None:
+def steps(table: Path) -> Job:
+    """Goes on through an epoch, with its batches read ahead as in training."""
+    config = Config().updated({"data.max_vocabulary": VOCABULARY, "data.min_count": 1})
+    dataset = checked(read_datasets([table]))
+    corpus = photo_corpus(dataset, [table], config, Encoder(config.encoder))
+    trainer = Trainer(Run(table.parent, config), corpus, torch.device("cpu"))
+    shares = ahead(trainer.load, cycle(trainer.batches()), BATCHES_AHEAD)
+
+    def job() -> float:
+        captions = 0
+        for share in islice(shares, BATCHES):
+            trainer.step(share, 0.5)
+            captions += sum(len(example.captions) for example in share.examples)
+        return captions
+
+    return job
+
+
+def training_jobs(real: Sequence[Photo], folder: Path) -> dict[str, Job]:
     os.environ["CAPTIONER_CACHE"] = str(folder / "cache")  # never the user's own
+    jobs = {}
     for entries in (ENTRIES, 10 * ENTRIES):
-        table, run = synthesise(real, entries, folder), folder / f"run-{entries}"
+        table = synthesise(real, entries, folder)
         fill_cache(table)
-        state = run / "state.safetensors"
+        jobs[f"{entries} entries, captions/s"] = steps(table)
+    return jobs
 
-        def progress(state: Path = state) -> tuple[int, float]:
-            """The batches that the saved state has had, and the seconds that they took."""
-            found = read_tensors(state, KIND)[1]["progress"] if state.exists() else {}
-            return found.get("batch", 0), found.get("sums", {}).get("seconds", 0.0)
 
-        call = ["train", "--data", table, "--out", run, "--batch-size", BATCH]
-        call += ["--set", f"data.max_vocabulary={VOCABULARY}", "--set", "data.min_count=1"]
-        call += ["--epochs", 1]
-        memory = peak_private_gb(call, lambda: progress()[1] >= seconds)
-        batches, spent = progress()
-        captions = batches * BATCH
-        if not batches:  # the epoch ended first
-            captions, spent = (
-                5 * entries,
-                json.loads((run / "metrics.jsonl").read_text())["seconds"],
-            )
-        print(f"{entries} entries: {1000 * spent / captions:.2f} ms a caption", end="")
-        print(f" over {captions} captions, {memory:.2f} GB", flush=True)
+def train(real: Sequence[Photo], folder: Path) -> None:
+    with private_memory(os.getpid(), "with both datasets"):
+        small, large = race(training_jobs(real, folder), ROUNDS).values()
+    print(f"a caption takes {small / large:.2f} times as long")
 
 
 def caption(real: Sequence[Photo], folder: Path) -> None:
     for count in (PHOTOS, 10 * PHOTOS):
-        photos = [photo.path for photo in real[:count]]
-        memory = peak_private_gb(
-            ["caption", *photos, "--fast", "--output", folder / f"{count}.csv"]
-        )
-        print(f"{len(photos)} photos: {memory:.2f} GB", flush=True)
+        call = [sys.executable, "-m", "captioner", "caption", *(str(p.path) for p in real[:count])]
+        child = subprocess.Popen([*call, "--fast", "--output", str(folder / f"{count}.csv")])
+        with private_memory(child.pid, f"{count} photos"):
+            if child.wait():
+                sys.exit("captioning failed")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=("train", "caption"))
     parser.add_argument("--data", nargs="+", type=Path, required=True)
-    parser.add_argument("--seconds", type=float, default=1e9, help="stop an epoch after so long")
     args = parser.parse_args()
     real = read_datasets(args.data).split("train")
     with tempfile.TemporaryDirectory() as folder:
-        if args.job == "train":
-            train(real, Path(folder), args.seconds)
-        else:
-            caption(real, Path(folder))
+        (train if args.job == "train" else caption)(real, Path(folder))
 
 
 if __name__ == "__main__":

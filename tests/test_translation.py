@@ -157,24 +157,10 @@ def test_inspect_counts_the_pairs(cli, corpus):
 
 
 def test_init_from_adds_words_to_both_languages(cli, run, tmp_path):
-    data = {"val.en": "red fox .", "val.de": "rot fuchs ."}
-    make(tmp_path, data | {"train.en": "red fox .\n" * 2, "train.de": "rot fuchs .\n" * 2})
-    assert (
-        cli(
-            "train",
-            "--data",
-            tmp_path,
-            "--init-from",
-            run,
-            "--lr",
-            0,
-            "--epochs",
-            1,
-            "--out",
-            tmp_path / "run",
-        )[0]
-        == 0
-    )
+    for split in ("train", "val", "test"):
+        make(tmp_path, {f"{split}.en": "red fox .\n" * 2, f"{split}.de": "rot fuchs .\n" * 2})
+    call = ["train", "--data", tmp_path, "--init-from", run, "--lr", 0, "--epochs", 1]
+    assert cli(*call, "--out", tmp_path / "run")[0] == 0
     before, after = Checkpoint.load(run), Checkpoint.load(tmp_path / "run")
     assert after.source_vocabulary.words == [*before.source_vocabulary.words, "fox"]
     assert after.vocabulary.words == [*before.vocabulary.words, "fuchs"]
