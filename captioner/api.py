@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -52,8 +51,7 @@ class Captioner:
         `fast` runs the encoder on the CPU in int8, which changes some captions.
         """
         chosen = choose_device(device)
-        name = checkpoint if isinstance(checkpoint, str) else Path(checkpoint)
-        saved = Checkpoint.load(name, task="captioning")
+        saved = Checkpoint.load(checkpoint, task="captioning")
         encoder = saved.load_encoder(encoder_weights)
         return cls(saved, FastEncoder(encoder) if fast else encoder, chosen)
 

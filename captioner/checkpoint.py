@@ -55,7 +55,7 @@ class Checkpoint:
         write_tensors(path, KIND, tensors, header)
 
     @classmethod
-    def load(cls, name_or_path: str | Path, task: str | None = None) -> "Checkpoint":
+    def load(cls, name_or_path: str | os.PathLike[str], task: str | None = None) -> "Checkpoint":
         """With a `task`, a model for the other one is refused."""
         path = find_checkpoint(name_or_path)
         tensors, header = read_tensors(path, KIND)

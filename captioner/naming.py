@@ -27,7 +27,7 @@ def is_checkpoint(name: str) -> bool:
     return name in bundled() or os.path.isfile(Path(name, BEST))
 
 
-def find_checkpoint(name_or_path: str | Path) -> Path:
+def find_checkpoint(name_or_path: str | os.PathLike[str]) -> Path:
     """A bare name means the bundled model; `./soft` means the file or folder."""
     models = bundled()
     if isinstance(name_or_path, str) and name_or_path in models:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 from torch import Tensor
@@ -33,8 +32,7 @@ class Translator:
     def load(cls, checkpoint: str | os.PathLike[str], *, device: str = "auto") -> "Translator":
         """Open a checkpoint file, or a run's folder."""
         chosen = choose_device(device)
-        name = checkpoint if isinstance(checkpoint, str) else Path(checkpoint)
-        saved = Checkpoint.load(name, task="translation")
+        saved = Checkpoint.load(checkpoint, task="translation")
         saved.decoder.to(chosen)
         return cls(saved)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from captioner.visual.figures import INK, font_families
+from captioner.visual.figures import text_style
 
 CELL, MARGIN, WIDEST = 0.22, 1.3, 16.0  # inches
 LARGEST_PANEL = 24.0
@@ -26,7 +26,7 @@ def alignments(
     columns = math.ceil(len(panels) / rows)
     size = (columns * width + 1.5 * MARGIN, rows * height + MARGIN / 3)
     figure = Figure(size, dpi=130, layout="constrained", facecolor="white")
-    style: dict[str, Any] = {"family": font_families(), "parse_math": False, "color": INK}
+    style = text_style()
     small: dict[str, Any] = style | {"size": 45 * cell}
 
     for i, (title, weights) in enumerate(panels):

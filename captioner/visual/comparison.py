@@ -2,22 +2,17 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from captioner.visual.figures import INK, font_families
+from captioner.visual.figures import text_style
 from captioner.visual.overlay import draw_map
 
 PANEL, GAP, LEFT, TOP = 0.95, 0.04, 1.35, 0.35  # inches
 DPI = 110
 MARKERS = "os^Dv<>PX*"
-
-
-def _style() -> dict[str, Any]:
-    return {"family": font_families(), "parse_math": False, "color": INK}
 
 
 def maps_by_model(
@@ -38,10 +33,10 @@ def maps_by_model(
             axes = figure.add_axes(box, frameon=False, xticks=[], yticks=[])
             draw_map(axes, pixels, weights)
             if row == 0:
-                axes.set_title(word, size=11, pad=4, **_style())
+                axes.set_title(word, size=11, pad=4, **text_style())
             if column == 0:
                 name = textwrap.fill(label, 14, break_on_hyphens=False)
-                axes.set_ylabel(name, rotation=0, ha="right", va="center", size=11, **_style())
+                axes.set_ylabel(name, rotation=0, ha="right", va="center", size=11, **text_style())
     return figure
 
 
@@ -63,5 +58,5 @@ def length_plot(
     legend = figure.legend(lines, [label for label, _ in models], loc="outside right upper")
     legend.set_frame_on(False)
     for text in legend.get_texts():
-        text.set(**_style())
+        text.set(**text_style())
     return figure

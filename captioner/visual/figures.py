@@ -2,6 +2,7 @@
 
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
@@ -27,6 +28,11 @@ _FALLBACKS = (
 def font_families() -> list[str]:
     installed = set(font_manager.get_font_names())
     return ["DejaVu Sans", *(name for name in _FALLBACKS if name in installed)]
+
+
+def text_style() -> dict[str, Any]:
+    """For users' words: any script, and a `$` is not mathematics."""
+    return {"family": font_families(), "parse_math": False, "color": INK}
 
 
 def save_figure(figure: Figure, path: Path, creator: str = "captioner") -> None:

@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from captioner.visual.figures import INK, font_families
+from captioner.visual.figures import text_style
 
 DPI = 150
 PANEL_AREA = 2.9  # square inches, like the lengths below in inches
@@ -47,7 +46,7 @@ def overlay(
     page_height = top + rows * (height + LABEL) + GAP
 
     figure = Figure((page_width, page_height), dpi=DPI, facecolor="white")
-    style: dict[str, Any] = {"family": font_families(), "parse_math": False, "color": INK}
+    style = text_style()
     figure.suptitle("\n".join(lines), y=1 - 2 * GAP / page_height, size=14, **style)
 
     def panel(index: int) -> Axes:
