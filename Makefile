@@ -23,5 +23,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-extras: pyproject.toml requirements.txt | $(BIN)/pip
-	$(BIN)/pip install -e ".[dev,fast,meteor,serve]"
+	$(BIN)/pip install -e ".[dev,fast,meteor,serve,transformers]"
 	touch $@ .venv/installed

@@ -14,7 +14,7 @@ from captioner import files
 from captioner.config import EncoderConfig
 from captioner.data.pixels import Pixels
 from captioner.data.readers import read_datasets
-from captioner.model.encoder import Encoder
+from captioner.model.encoders import make_encoder
 from captioner.model.fast import ranges_file
 from captioner.model.quantize import measure
 
@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--encoder", default="resnet50")
     args = parser.parse_args()
 
-    encoder = Encoder(EncoderConfig(args.encoder))
+    encoder = make_encoder(EncoderConfig(args.encoder))
     photos = random.Random(0).sample(read_datasets(args.data).split("train"), PHOTOS)
     pixels = Pixels(photos, encoder.config.size)
     batches = (pixels.batch(range(first, first + BATCH)) for first in range(0, PHOTOS, BATCH))

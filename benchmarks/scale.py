@@ -28,7 +28,7 @@ from captioner.data.dataset import Photo
 from captioner.data.features import FeatureCache
 from captioner.data.loading import ahead
 from captioner.data.readers import read_datasets
-from captioner.model.encoder import Encoder
+from captioner.model.encoders import make_encoder
 from captioner.training.photos import photo_corpus
 from captioner.training.run import Run
 from captioner.training.trainer import BATCHES_AHEAD, Trainer
@@ -79,7 +79,7 @@ def fill_cache(table: Path) -> None:
     def encode(pixels: Tensor) -> Tensor:
         return pool[torch.randint(len(pool), (len(pixels),))]
 
-    cache = FeatureCache(encode, Encoder(EncoderConfig()).identity())
+    cache = FeatureCache(encode, make_encoder(EncoderConfig()).identity())
     cache.fill(read_datasets([table]).photos, mirror=False)
 
 
@@ -87,7 +87,7 @@ def steps(table: Path) -> Job:
     """Goes on through an epoch, with its batches read ahead as in training."""
     config = Config().updated({"data.max_vocabulary": VOCABULARY, "data.min_count": 1})
     dataset = checked(read_datasets([table]))
-    corpus = photo_corpus(dataset, [table], config, Encoder(config.encoder))
+    corpus = photo_corpus(dataset, [table], config, make_encoder(config.encoder))
     trainer = Trainer(Run(table.parent, config), corpus, torch.device("cpu"))
     shares = ahead(trainer.load, cycle(trainer.batches()), BATCHES_AHEAD)
 

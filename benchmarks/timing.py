@@ -22,14 +22,16 @@ def race(jobs: Mapping[str, Job], rounds: int) -> dict[str, float]:
     return {name: median(own) for name, own in rates.items()}
 
 
-def matrix_products(dtype: torch.dtype, side: int = 2048, times: int = 10) -> Job:
+def matrix_products(dtype: torch.dtype, device: torch.device, times: int = 10) -> Job:
     """GFLOPS in large square products: the most that this processor gives torch."""
-    square = torch.randn(side, side).to(dtype)
-    square @ square
+    side = 2048 if device.type == "cpu" else 8192
+    square = torch.randn(side, side).to(device, dtype)
+    (square @ square)[0, 0].item()
 
     def job() -> float:
         for _ in range(times):
-            square @ square
+            product = square @ square
+        product[0, 0].item()  # waits for a GPU
         return times * 2 * side**3 / 1e9
 
     return job

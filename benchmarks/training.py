@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from captioner.checkpoint import Checkpoint
 from captioner.config import Config
 from captioner.data.readers import read_datasets
-from captioner.model.encoder import Encoder
+from captioner.model.encoders import make_encoder
 from captioner.training.corpus import Corpus
 from captioner.training.hardware import uses_bfloat16
 from captioner.training.photos import photo_corpus
@@ -35,9 +35,10 @@ def epochs(trainer: Trainer) -> Job:
     return job
 
 
-def search(corpus: Corpus) -> Job:
+def search(corpus: Corpus, device: torch.device) -> Job:
     """Photos a second, with the bundled model in float32."""
     model, exam = Checkpoint.load("soft"), corpus.validation
+    model.decoder.to(device)
     return lambda: len(exam.answers(model, model.config.search, range(len(exam))))
 
 
@@ -55,19 +56,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs="+", type=Path, required=True)
     parser.add_argument("--precision", default="auto")
+    parser.add_argument("--batch-size", type=int, default=Config().train.batch_size)
+    parser.add_argument("--device", type=torch.device, default=CPU)
+    parser.add_argument("--encoder-weights", default="")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
-    config = Config().updated({"train.precision": args.precision})
-    corpus = photo_corpus(read_datasets(args.data), args.data, config, Encoder(config.encoder))
-    dtype = torch.bfloat16 if uses_bfloat16(args.precision, CPU) else torch.float32
-    print(f"{torch.get_num_threads()} threads, {dtype}")
+    settings = {"train.precision": args.precision, "train.batch_size": args.batch_size}
+    config = Config().updated(settings | {"encoder.weights": args.encoder_weights})
+    device, encoder = args.device, make_encoder(config.encoder).to(args.device)
+    corpus = photo_corpus(read_datasets(args.data), args.data, config, encoder)
+    dtype = torch.bfloat16 if uses_bfloat16(args.precision, device) else torch.float32
+    print(f"{device}, {torch.get_num_threads()} threads, {dtype}")
     with tempfile.TemporaryDirectory() as folder:
         work = gflop_a_caption(config, corpus, Path(folder))
         jobs = {
-            "matrix products, GFLOPS": matrix_products(dtype),
-            "training, captions/s": epochs(Trainer(Run(Path(folder), config), corpus, CPU)),
-            "beam 3, photos/s": search(corpus),
+            "matrix products, GFLOPS": matrix_products(dtype, device),
+            "training, captions/s": epochs(Trainer(Run(Path(folder), config), corpus, device)),
+            "beam 3, photos/s": search(corpus, device),
         }
         limit, captions, _ = race(jobs, args.rounds).values()
     print(f"{work:.3f} GFLOP a caption: {work * captions / limit:.0%} of the matrix-product limit")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,11 +14,10 @@ from captioner.data import sentences, text
 from captioner.data.text import SPECIALS, Vocabulary
 from captioner.errors import CaptionerError, UsageError, cause
 from captioner.model.decoder import Decoder
+from captioner.model.encoder import Encoder
+from captioner.model.encoders import make_encoder
 from captioner.naming import find_checkpoint
 from captioner.storage import NEWER, read_tensors, write_tensors
-
-if TYPE_CHECKING:
-    from captioner.model.encoder import Encoder
 
 KIND = "checkpoint"
 TOKENIZERS = {"captioning": text.TOKENIZER, "translation": sentences.TOKENIZER}
@@ -86,14 +85,12 @@ class Checkpoint:
             raise UsageError(f"{path}: a model for {config.task}, not for {task}")
         return cls(config, vocabulary, decoder.eval(), encoder, training, stored, source)
 
-    def load_encoder(self, weights: str | os.PathLike[str] | None = None) -> "Encoder":
+    def load_encoder(self, weights: str | os.PathLike[str] | None = None) -> Encoder:
         """The very encoder that the decoder was trained on: other weights would give nonsense."""
-        from captioner.model.encoder import Encoder  # torchvision, which translation can do without
-
         config = self.config.encoder
         if weights is not None:
             config = replace(config, weights=os.fspath(weights))
-        encoder = Encoder(config, None if weights else self.encoder_weights)
+        encoder = make_encoder(config, None if weights else self.encoder_weights)
         if (encoder.weights_hash, encoder.width) != (
             self.encoder.get("weights_sha256"),
             self.encoder["width"],

@@ -17,7 +17,8 @@ from captioner.files import read_text
 RECIPES = Path(__file__).parent / "recipes"
 RECIPE_VERSION = 1
 
-ENCODERS = ("resnet50", "resnet18", "resnet101", "vgg19")
+TRANSFORMERS = ("siglip", "dinov2")
+ENCODERS = ("resnet50", "resnet18", "resnet101", "vgg19", *TRANSFORMERS)
 LOCATIONS = ("likeliest", "sample", "expectation")
 MAX_WORDS = 256
 MAX_CHARACTERS = 10_000  # of a caption
@@ -36,9 +37,10 @@ def choice(*options: str) -> Any:
 @dataclass(frozen=True)
 class EncoderConfig:
     name: str = choice(*ENCODERS)
-    stage: int = number(0, 0, 5)  # 0: the last
+    stage: int = number(0, 0, 12)  # 0: the last
     size: int = number(224, 32, 1024)
     weights: str = ""  # a local file, in place of the download
+    grid: int = number(0, 0, 32)  # cells a side, by averaging; 0: as the encoder gives them
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ class ModelConfig:
     attention_size: int = number(128, 1, MAX_WIDTH)
     tie_embeddings: bool = True
     query_word: bool = True
-    feed_mean: bool = True
+    summary: str = choice("mean", "pooled", "none")  # of a photo, known without attending
+    feed_mean: bool = True  # the summary goes to every step, and not only to the first state
     dropout: float = number(0.3, 0.0, 0.95)
     channel_dropout: float = number(0.3, 0.0, 0.95)
     word_dropout: float = number(0.1, 0.0, 0.95)
@@ -97,6 +100,11 @@ class LossConfig:
     expectation: float = number(0.5, 0.0, 1.0)
     reinforce: float = number(0.5, 0.0)  # λ_r
     entropy: float = number(0.0, 0.0)  # λ_e
+    boxes: float = number(0.5, 0.0)  # with --boxes
+    reward: float = number(0.0, 0.0)  # above 0, training is self-critical
+    draws: int = number(5, 2, 64)  # captions sampled for each photo's reward
+    temperature: float = number(0.7, 0.1, 2.0)  # of those draws
+    baseline: str = choice("others", "greedy")
 
 
 @dataclass(frozen=True)
@@ -105,7 +113,7 @@ class TrainConfig:
     batch_size: int = number(160, 1)  # captions
     lr: float = number(0.003, 0.0)
     encoder_lr: float = number(0.0, 0.0)  # above 0, the encoder is fine-tuned
-    frozen_stages: int = number(1, 0, 4)  # of an encoder that is fine-tuned
+    frozen_stages: int = number(1, 0, 11)  # of an encoder that is fine-tuned
     schedule: str = choice("one-cycle", "constant")
     weight_decay: float = number(0.05, 0.0)
     clip: float = number(5.0, 0.0)  # 0: no clipping
@@ -154,6 +162,10 @@ class Config:
             return "--source and --target must differ"
         if self.translates and not (self.cached and not self.data.mirror):
             return "data.cache, data.crop, data.mirror and train.encoder_lr are for photos"
+        if self.translates and (self.loss.reward or model.summary != "mean"):
+            return "loss.reward and model.summary are for photos"
+        if model.summary == "pooled" and self.encoder.name not in TRANSFORMERS:
+            return f"model.summary = pooled needs --encoder {' or '.join(TRANSFORMERS)}"
         width = model.annotation_width or self.translates * model.state_size
         if model.design.reader == "both" and width % 2:
             return f"a reader that runs both ways needs annotations of even width, not {width}"
@@ -197,9 +209,13 @@ class Config:
         return "\n".join(lines) + "\n"
 
 
+def recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(RECIPES.glob("*.toml"))}
+
+
 def load_recipe(name_or_path: str | Path, base: Config | None = None) -> Config:
     """A recipe lists what it changes in `base`, which is the defaults unless given."""
-    named = {path.stem: path for path in sorted(RECIPES.glob("*.toml"))}
+    named = recipes()
     path = named.get(str(name_or_path), Path(name_or_path))
     if not path.is_file():
         raise UsageError(f"{path}: neither a TOML file nor a recipe ({', '.join(named)})")

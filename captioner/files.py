@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import chardet
 
@@ -32,7 +32,7 @@ def read_text(path: Path) -> str:
         raise CaptionerError(f"{path}: {cause(error)}") from None
 
 
-def read_stream(stream: BinaryIO, name: str | Path) -> str:
+def read_stream(stream: IO[bytes], name: str | Path) -> str:
     data = stream.read(MAX_TEXT_BYTES + 1)
     _check_size(len(data), name)
     found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)

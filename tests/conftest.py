@@ -10,6 +10,7 @@ import torch
 import torchvision
 from hypothesis import settings
 from PIL import Image, ImageDraw
+from PIL.ImageColor import getrgb
 
 from captioner.cli import main
 from captioner.config import ModelConfig
@@ -85,6 +86,32 @@ def toy_data(tmp_path_factory):
             writer.writerows([[f"{i}.png", f"A big {colour} square ."]] * 2)
             writer.writerow([f"{i}.png", f"A big {colour} square on grey"])
     return folder
+
+
+def entities(sentences, boxes, size=(64, 64)):
+    """The two files of one photo in Flickr30k Entities' layout. `boxes` has (chains, corners)."""
+    xml = "<annotation><size><width>{}</width><height>{}</height></size>".format(*size)
+    for chains, corners in boxes:
+        edges = zip(("xmin", "ymin", "xmax", "ymax"), corners or (), strict=False)
+        box = "".join(f"<{edge}>{value}</{edge}>" for edge, value in edges)
+        names = "".join(f"<name>{chain}</name>" for chain in chains)
+        xml += f"<object>{names}{f'<bndbox>{box}</bndbox>' if box else ''}</object>"
+    return "\n".join(sentences) + "\n", xml + "</annotation>"
+
+
+@pytest.fixture(scope="session")
+def toy_boxes(toy_data, tmp_path_factory):
+    """Where each of `toy_data`'s squares is."""
+    files = {}
+    for path in (toy_data / "Images").iterdir():
+        photo = Image.open(path)
+        corners = [(left, top) for left in (0, 32) for top in (0, 32)]
+        ((left, top),) = [(x, y) for x, y in corners if len({*photo.getpixel((x + 9, y + 9))}) > 1]
+        (colour,) = [c for c in COLOURS if getrgb(c) == photo.getpixel((left + 9, top + 9))]
+        box = ([1], (left + 1, top + 1, left + 32, top + 32))
+        text, xml = entities([f"A big [/EN#1/other {colour} square] ."], [box])
+        files |= {f"Sentences/{path.stem}.txt": text, f"Annotations/{path.stem}.xml": xml}
+    return make(tmp_path_factory.mktemp("boxes"), files)
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,17 @@
 """These run on each kind of device that the machine has."""
 
+import json
+
 import pytest
 import torch
 from conftest import square_photo, tiny_decoder
 
 from captioner import Captioner
-from captioner.config import LossConfig, SearchConfig
+from captioner.config import EncoderConfig, LossConfig, SearchConfig
 from captioner.data.batches import Example
 from captioner.data.text import END, PADDING, START
 from captioner.family import FAMILY
+from captioner.model.encoders import make_encoder
 from captioner.model.search import beam_search
 from captioner.training.losses import Objective
 
@@ -48,3 +51,30 @@ def test_a_run_moves_between_a_gpu_and_the_cpu(cli, toy_call, tmp_path, device):
     there, here = (Captioner.load(tmp_path, device=d).caption(photo) for d in (device, "cpu"))
     assert there.words == here.words
     assert "red" in here.words
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_boxes_the_reward_and_a_tuned_encoder_train_on_a_gpu_and_score_as_on_the_cpu(
+    cli, toy_run, toy_data, toy_boxes, tmp_path, device
+):
+    data = ["--data", toy_data, "--boxes", toy_boxes]
+    settings = ["--set=loss.reward=1", "--set=train.encoder_lr=1e-5", "--set=data.mirror=true"]
+    call = ["train", *data, *settings, "--init-from", toy_run, "--epochs", 4, "--out", tmp_path]
+    assert cli(*call, "--device", device)[0] == 0
+    call = ["evaluate", *data, "--checkpoint", tmp_path, "--no-meteor", "--json", "--device"]
+    there, here = (json.loads(cli(*call, name)[1][0])["attention"] for name in (device, "cpu"))
+    assert there["correctness"]["all"] == pytest.approx(here["correctness"]["all"], abs=0.01)
+    assert there["faithfulness"] == pytest.approx(here["faithfulness"], abs=0.01)
+    assert here["correctness"]["all"]["last_word"] > 0.9
+
+
+@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize("name", ["siglip", "dinov2"])
+def test_a_transformer_gives_about_the_same_features_on_a_gpu(name, device):
+    vit = pytest.importorskip("captioner.model.vit")
+    kind = getattr(vit, name.title())
+    weights = kind.MODEL(kind.MODEL.config_class(**kind.SETTINGS)).state_dict()
+    encoder = make_encoder(EncoderConfig(name, grid=7), weights)
+    pixels = torch.randint(256, (2, 224, 224, 3), dtype=torch.uint8)
+    here, there = (encoder.to(d)(pixels).float().cpu() for d in ("cpu", device))
+    assert (there - here).norm() < 0.05 * here.norm()

@@ -9,7 +9,7 @@ from torchvision.transforms.functional import normalize
 
 from captioner.config import EncoderConfig
 from captioner.errors import CaptionerError
-from captioner.model.encoder import Encoder
+from captioner.model.encoders import make_encoder
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_features_are_torchvisions(tmp_path, name, stage, size, layer, shape):
     )
     expected = create_feature_extractor(network.eval(), [layer])(images)[layer]
 
-    encoder = Encoder(EncoderConfig(name, stage, size, str(tmp_path / "weights.pth")))
+    encoder = make_encoder(EncoderConfig(name, stage, size, str(tmp_path / "weights.pth")))
     features = encoder(pixels)
 
     assert features.shape == (1, *shape)
@@ -49,7 +49,7 @@ def test_features_are_torchvisions(tmp_path, name, stage, size, layer, shape):
 
 def test_the_hash_follows_the_values_not_the_file(toy_weights, tmp_path):
     def hash_of(path):
-        return Encoder(EncoderConfig("resnet18", weights=str(path))).weights_hash
+        return make_encoder(EncoderConfig("resnet18", weights=str(path))).weights_hash
 
     weights = safetensors.torch.load_file(toy_weights)
     torch.save(weights, tmp_path / "same.pth")
@@ -59,7 +59,7 @@ def test_the_hash_follows_the_values_not_the_file(toy_weights, tmp_path):
 
 def test_another_networks_weights_are_refused(toy_weights):
     with pytest.raises(CaptionerError, match="not torchvision's resnet50"):
-        Encoder(EncoderConfig("resnet50", weights=str(toy_weights)))
+        make_encoder(EncoderConfig("resnet50", weights=str(toy_weights)))
 
 
 def test_a_pickled_object_is_refused_and_not_run(tmp_path):
@@ -69,5 +69,5 @@ def test_a_pickled_object_is_refused_and_not_run(tmp_path):
 
     torch.save({"conv1.weight": MakesAFolder()}, tmp_path / "weights.pth")
     with pytest.raises(CaptionerError, match=r"weights\.pth: not a"):
-        Encoder(EncoderConfig("resnet18", weights=str(tmp_path / "weights.pth")))
+        make_encoder(EncoderConfig("resnet18", weights=str(tmp_path / "weights.pth")))
     assert not (tmp_path / "ran").exists()

@@ -7,13 +7,13 @@ from captioner import Captioner
 from captioner.config import EncoderConfig
 from captioner.data.images import load_pixels
 from captioner.model import fast, quantize
-from captioner.model.encoder import Encoder
+from captioner.model.encoders import make_encoder
 from captioner.naming import cache_root
 
 
 @pytest.mark.parametrize("name", ["resnet50", "resnet18"])
 def test_int8_features_are_near_the_float_ones_and_the_graph_is_built_once(name, monkeypatch):
-    encoder = Encoder(EncoderConfig(name))
+    encoder = make_encoder(EncoderConfig(name))
     pixels = torch.stack([torch.tensor(load_pixels(path, 224)) for path in SAMPLES.iterdir()])
     found, expected = fast.FastEncoder(encoder)(pixels).float(), encoder(pixels).float()
     assert cosine_similarity(found, expected, dim=2).mean() > 0.93

@@ -13,12 +13,23 @@ from captioner.errors import UsageError
 
 LABELS = {f"bleu{n}": f"BLEU-{n}" for n in (1, 2, 3, 4)}
 LABELS |= {"meteor": "METEOR", "rouge_l": "ROUGE-L", "cider": "CIDEr-D", "bleu": "BLEU"}
+HABITS = {"bad_endings": "end badly", "repeats": "repeat themselves", "distinct": "distinct"}
+MARKS = {
+    "best_word": "in the box, best word",
+    "last_word": "in the box, last word",
+    "word_blind": "  word-blind map",
+    "uniform": "  uniform map",
+    "peak": "peak in the box",
+    "word_blind_peak": "  word-blind map",
+    "uniform_peak": "  random cell",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_held_out(parser)
     options.add_model(parser)
     add = parser.add_argument
+    add("--boxes", type=Path, metavar="PATH", help="also score attention, on Flickr30k Entities")
     add("--json", action="store_true", help="print one JSON object")
     add(
         "--results",
@@ -35,7 +46,10 @@ def run(args: argparse.Namespace) -> int:
     changes, limit = options.search_options(args), options.limit(args)
 
     from captioner.checkpoint import Checkpoint
+    from captioner.data.features import Features
     from captioner.evaluation.exams import PhotoExam
+    from captioner.evaluation.grounding import grounding
+    from captioner.evaluation.habits import habits
     from captioner.evaluation.heldout import HeldOut
     from captioner.evaluation.meteor import meteor
     from captioner.model.devices import choose_device
@@ -45,11 +59,14 @@ def run(args: argparse.Namespace) -> int:
     config = model.config
     if args.fast and config.translates:
         raise UsageError("--fast speeds up the photo encoder, and this model translates")
+    if args.boxes and config.translates:
+        raise UsageError("--boxes are for photos, and this model translates")
     model.decoder.to(device)
     held = HeldOut(args.data, options.hints(args), config, limit, args.split)
+    boxes = held.boxes(args.boxes) if args.boxes else {}
     exam, search = held.exam(model, args.encoder_weights, args.fast), config.searching(**changes)
     answers = exam.answers(model, search, range(len(exam)))
-    scores = exam.scorer(answers)
+    scores: dict[str, Any] = exam.scorer(answers)
 
     facts: dict[str, Any]
     if isinstance(exam, PhotoExam):
@@ -62,6 +79,10 @@ def run(args: argparse.Namespace) -> int:
         references = [photo.captions for photo in photos]
         if not args.no_meteor and (score := meteor(answers, references)) is not None:
             scores["meteor"] = score
+        scores |= habits(answers)
+        if boxes:
+            assert isinstance(exam.inputs, Features)
+            scores["attention"] = grounding(model, exam.inputs, boxes, search.location)
         facts, title = {"images": len(exam), "encoder": encoder}, f"{len(exam)} photos, {encoder}"
     else:
         if args.results:
@@ -77,4 +98,22 @@ def run(args: argparse.Namespace) -> int:
         for key, label in LABELS.items():
             if key in scores:
                 print(f"{label:<8}{scores[key]:6.1f}")
+        if shares := [f"{scores[k]:.1f}% {label}" for k, label in HABITS.items() if k in scores]:
+            print("captions:", ", ".join(shares))
+        if boxes:
+            _print_attention(scores["attention"])
     return int(len(exam) < held.listed)
+
+
+def _print_attention(found: dict[str, Any]) -> None:
+    sizes, falls = found["correctness"], found["faithfulness"]
+    title = f"attention: {found['images']} photos"
+    print(f"\n{title:<24}", *(f"{size:>7}" for size in sizes))
+    print(f"{'phrases':<24}", *(f"{marks['phrases']:7}" for marks in sizes.values()))
+    for key, label in MARKS.items():
+        print(f"{label:<24}", *(f"{marks[key]:7.3f}" for marks in sizes.values()))
+    print(f"{'coverage':<24} {found['coverage']:7.3f}")
+    removed = f"{falls['removed']:.0%} of the cells"
+    print(f"\nfall in the log-probability of {falls['nouns']} nouns, without {removed}")
+    print(f"{'the most attended':<24} {falls['attended']:7.3f}")
+    print(f"{'random ones':<24} {falls['random']:7.3f}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from captioner.cli import options
 from captioner.cli.console import printable
-from captioner.config import ENCODERS, Config, load_recipe
+from captioner.config import ENCODERS, TRANSFORMERS, Config, load_recipe, recipes
 from captioner.errors import UsageError
 from captioner.family import FAMILY
 
@@ -42,7 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     options.add_languages(parser)
     add = parser.add_argument
-    add("--recipe", metavar="NAME_OR_TOML", help="default, paper, finetune, translation, or a file")
+    add("--boxes", type=Path, metavar="PATH", help="teach attention from Flickr30k Entities' boxes")
+    add("--recipe", metavar="NAME_OR_TOML", help=f"{', '.join(recipes())}, or a file")
     add("--init-from", metavar="CHECKPOINT", help="start from this model, and add the new words")
     add("--encoder", choices=ENCODERS, help="default: resnet50")
     add("--attention", choices=FAMILY, help="default: soft")
@@ -112,7 +113,7 @@ def _corpus(
 ) -> "Corpus":
     from captioner.checkpoint import NO_WORDS
     from captioner.data.checks import checked, warn_of
-    from captioner.model.encoder import Encoder
+    from captioner.model.encoders import make_encoder
     from captioner.training.photos import photo_corpus
     from captioner.training.sentences import sentence_corpus
 
@@ -120,11 +121,11 @@ def _corpus(
         return sentence_corpus(data, args.data, config.data, parent)
     dataset = checked(data)
     warn_of(dataset.problems)
-    encoder = parent.load_encoder(args.encoder_weights) if parent else Encoder(config.encoder)
+    encoder = parent.load_encoder(args.encoder_weights) if parent else make_encoder(config.encoder)
     if config.train.encoder_lr:
         encoder = encoder.thawed(config.train.frozen_stages)
     known = parent.vocabulary if parent else NO_WORDS
-    return photo_corpus(dataset, args.data, config, encoder.to(device), known, team)
+    return photo_corpus(dataset, args.data, config, encoder.to(device), known, team, args.boxes)
 
 
 def _config(args: argparse.Namespace, base: Config) -> Config:
@@ -136,11 +137,22 @@ def _config(args: argparse.Namespace, base: Config) -> Config:
         if not equals:
             raise UsageError(f"--set takes KEY=VALUE, not {item!r}")
         settings[key.strip()] = value.strip()
-    usual = "translation" if settings.get("data.source") else "default"
+    usual = "transformer" if settings.get("encoder.name") in TRANSFORMERS else "default"
+    usual = "translation" if settings.get("data.source") else usual
     config = load_recipe(args.recipe or ("finetune" if args.init_from else usual), base)
     config = config.updated(settings)
-    if conflict := config.conflict():
+    if conflict := config.conflict() or _conflict(args, config):
         raise UsageError(conflict)
     if config.encoder.weights:  # the checkpoint must find the file from any folder
         config = config.updated({"encoder.weights": os.path.abspath(config.encoder.weights)})
     return config
+
+
+def _conflict(args: argparse.Namespace, config: Config) -> str | None:
+    if config.loss.reward and not args.init_from:
+        return "self-critical training is a second stage: give --init-from a trained model"
+    if args.boxes and (config.translates or not config.model.design.attends):
+        return "--boxes needs a model that attends to photos"
+    if args.boxes and config.data.crop:
+        return "--boxes does not go with data.crop"
+    return None

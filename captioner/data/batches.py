@@ -4,7 +4,17 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 POOL = 16  # batches sorted together: alike in length, yet mixed anew each epoch
+
+
+class Target(NamedTuple):
+    """Where one word should look."""
+
+    caption: int  # which of its example's
+    time: int
+    cover: np.ndarray  # (rows, columns) the share of each cell that is inside the word's boxes
 
 
 class Example(NamedTuple):
@@ -13,6 +23,15 @@ class Example(NamedTuple):
     item: int  # which of the inputs
     captions: list[list[int]]  # each from the start token to the end token
     weights: list[float]  # how much each caption counts in the loss
+    targets: Sequence[Target] = ()
+
+    def mirrored(self) -> "Example":
+        return self._replace(targets=[t._replace(cover=t.cover[:, ::-1]) for t in self.targets])
+
+
+def shows_mirror(item: int, epoch: int) -> bool:
+    """With `data.mirror`, each photo alternates between its two sides from epoch to epoch."""
+    return (item + epoch) % 2 == 1
 
 
 def epoch_batches(examples: Sequence[Example], size: int, seed: str) -> list[list[Example]]:

@@ -24,6 +24,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 from tqdm import tqdm
 
+from captioner.data.batches import shows_mirror
 from captioner.data.dataset import Photo
 from captioner.data.images import load_pixels
 from captioner.data.loading import ahead
@@ -54,9 +55,8 @@ class Features:
         return len(self.photos)
 
     def batch(self, items: Sequence[int], epoch: int = 0) -> Tensor:
-        """With mirror images, each photo alternates between its two sides from epoch to epoch."""
-        index = np.asarray(items)
-        return torch.from_numpy(self.table[self.rows[index, (index + epoch) % self.rows.shape[1]]])
+        sides = [-1 if shows_mirror(item, epoch) else 0 for item in items]  # alike, with no mirror
+        return torch.from_numpy(self.table[self.rows[list(items), sides]])
 
 
 class FeatureCache:

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from captioner.data.batches import shows_mirror
 from captioner.data.dataset import Photo
 from captioner.data.images import load_photo
 
@@ -35,4 +36,4 @@ class Pixels:
         left, top = rng.uniform(0, cut_x), rng.uniform(0, cut_y)
         box = (left, top, photo.width - (cut_x - left), photo.height - (cut_y - top))
         view = np.asarray(photo.resize((self.size, self.size), Image.Resampling.BICUBIC, box))
-        return view[:, ::-1] if self.mirror and (item + epoch) % 2 else view
+        return view[:, ::-1] if self.mirror and shows_mirror(item, epoch) else view

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from captioner.checkpoint import Checkpoint
 from captioner.config import Config
+from captioner.data.boxes import Grounded, read_boxes
 from captioner.data.checks import checked, warn_of
 from captioner.data.dataset import SPLITS, Hints
 from captioner.data.features import FeatureCache
@@ -38,6 +39,12 @@ class HeldOut:
                 f"{name_all(paths)}: no photo of the {self.split} split can be used"
             )
         self.photos, self.usable = dataset.photos, len(dataset.photos)
+
+    def boxes(self, path: Path) -> dict[Path, list[Grounded]]:
+        if not (found := read_boxes(path, self.photos)):
+            advice = "; try --split val" * (self.split != "val")
+            raise CaptionerError(f"{path}: has no boxes for the {self.split} split{advice}")
+        return found
 
     def exam(
         self, model: Checkpoint, encoder_weights: str | None = None, fast: bool = False

@@ -79,24 +79,36 @@ class Cider:
                 {g for sentence in own for grams in sentence.grams for g in grams}
             )
 
-    def _tf_idf(self, grams: Counter[Gram]) -> dict[Gram, float]:
-        photos, photos_with = self.photos, self.photos_with
-        return {g: count * math.log(photos / photos_with.get(g, 1)) for g, count in grams.items()}
-
     def __call__(self, caption: Sentence, references: Sequence[Sentence]) -> float:
-        ours = [self._tf_idf(grams) for grams in caption.grams]
+        return self.each([caption], references)[0]
+
+    def each(self, captions: Sequence[Sentence], references: Sequence[Sentence]) -> list[float]:
+        """Several captions of one photo."""
+        theirs = [self._weigh(reference) for reference in references]
+        totals = (sum(own.likeness(r) for r in theirs) for own in map(self._weigh, captions))
+        return [10 * total / (len(ORDERS) * len(references)) for total in totals]
+
+    def _weigh(self, sentence: Sentence) -> "TfIdf":
+        photos, photos_with = self.photos, self.photos_with
+        vectors = [
+            {g: count * math.log(photos / photos_with.get(g, 1)) for g, count in grams.items()}
+            for grams in sentence.grams
+        ]
+        return TfIdf(len(sentence.words), [(v, math.hypot(*v.values())) for v in vectors])
+
+
+class TfIdf(NamedTuple):
+    length: int
+    orders: list[tuple[dict[Gram, float], float]]  # each order's vector, and its norm
+
+    def likeness(self, reference: "TfIdf") -> float:
+        damping = math.exp(-((self.length - reference.length) ** 2) / (2 * CIDER_SIGMA**2))
         total = 0.0
-        for reference in references:
-            gap = len(caption.words) - len(reference.words)
-            damping = math.exp(-(gap**2) / (2 * CIDER_SIGMA**2))
-            for own, grams in zip(ours, reference.grams, strict=True):
-                if own.keys().isdisjoint(grams):
-                    continue
-                other = self._tf_idf(grams)
+        for (own, norm), (other, other_norm) in zip(self.orders, reference.orders, strict=True):
+            if norm and other_norm and not own.keys().isdisjoint(other):
                 overlap = sum(min(w, other[g]) * other[g] for g, w in own.items() if g in other)
-                norms = math.hypot(*own.values()) * math.hypot(*other.values())
-                total += damping * overlap / norms if norms else 0.0
-        return 10 * total / (len(ORDERS) * len(references))
+                total += overlap / (norm * other_norm)
+        return damping * total
 
 
 def bleu_counts(caption: Sentence, references: Sequence[Sentence]) -> list[int]:

@@ -3,6 +3,7 @@
 P inputs, L locations, C feature width, D annotation width.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -38,25 +39,40 @@ class PhotoAnnotator(nn.Module):
         self.size = size = config.annotation_width or feature_size
         self.dropout = SharedDropout(config.channel_dropout)
         self.linear = Linear(feature_size, size) if config.annotation_width else None
+        self.summary = config.summary
+        # A transformer's pooled output is not in the same space as its patches.
+        own_layer = self.linear and self.summary == "pooled"
+        self.from_pooled = Linear(feature_size, size) if own_layer else None
         self.reader = reader(config, size, size) if config.design.reader != "none" else None
 
     def forward(self, features: Tensor) -> Annotated:
-        """From the encoder's output, (P, L, C)."""
+        """From the encoder's output: (P, L, C), or (P, L + 1, C) with a pooled row."""
         # A channel goes from the whole photo at once, or neighbouring cells would restore it.
         # The norm comes after, which leaves the photo a little louder outside training.
-        features = self.dropout(features)
-        # Pooled before it is normalised, so that strong cells count for more than faint ones.
-        mean = self._project(features.sum(1, keepdim=True) / features.shape[1]).squeeze(1)
-        annotations = self._project(features)
+        cells, pooled = split_grid(self.dropout(features))
+        if self.summary == "pooled":
+            summary = _project(self.from_pooled, pooled)
+        else:  # averaged before it is normalised, so that strong cells count for more
+            summary = _project(self.linear, cells.sum(1, keepdim=True) / cells.shape[1])
+        if self.summary == "none":
+            summary = torch.zeros_like(summary)
+        annotations = _project(self.linear, cells)
         if self.reader:  # over the grid in reading order
-            annotations = _as_products(self.reader(annotations)[0])
-        return Annotated(annotations, mean)
+            annotations = as_products(self.reader(annotations)[0])
+        return Annotated(annotations, summary.squeeze(1))
 
-    def _project(self, values: Tensor) -> Tensor:
-        if not self.linear:
-            return values
-        scale = values.new_full(values.shape[2:], SCALE)
-        return self.linear(F.layer_norm(values, scale.shape, scale))
+
+def split_grid(features: Tensor) -> tuple[Tensor, Tensor]:
+    """The square grid's cells, and the pooled row after them if there is one."""
+    cells = math.isqrt(features.shape[1]) ** 2
+    return features[:, :cells], features[:, cells:]
+
+
+def _project(linear: Linear | None, values: Tensor) -> Tensor:
+    if not linear:
+        return values
+    scale = values.new_full(values.shape[2:], SCALE)
+    return linear(F.layer_norm(values, scale.shape, scale))
 
 
 class SentenceAnnotator(nn.Module):
@@ -81,15 +97,15 @@ class SentenceAnnotator(nn.Module):
         states, last = self.reader(PackedSequence(self.dropout(embedded), *packed[1:]))
         summary = torch.cat([*last], 1)
         if not self.attends:  # the fixed vector stands in every place
-            fixed = _as_products(self.dropout(summary))
+            fixed = as_products(self.dropout(summary))
             return Annotated(fixed[:, None].expand(*words.shape, -1), summary, padding)
-        read = _as_products(self.dropout(states.data))
+        read = as_products(self.dropout(states.data))
         annotations = read.new_zeros(words.numel(), self.size).index_copy(0, packed.data, read)
         return Annotated(annotations.view(*words.shape, -1), summary, padding)
 
 
-def _as_products(values: Tensor) -> Tensor:
+def as_products(values: Tensor) -> Tensor:
     """In the precision of matrix products: cast once here, and not again at each step."""
     device = values.device.type
     mixed = torch.is_autocast_enabled(device)
-    return values.to(torch.get_autocast_dtype(device)) if mixed else values
+    return values.to(torch.get_autocast_dtype(device) if mixed else torch.float32)

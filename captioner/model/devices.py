@@ -5,6 +5,13 @@ import torch
 from captioner.errors import UsageError, cause
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """In the hardware: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def choose_device(name: str) -> torch.device:
     """`auto` takes CUDA or MPS where there is one; other names are torch's."""
     if name == "auto":

@@ -65,4 +65,4 @@ class FastEncoder:
         """As `Encoder` does. One photo at a time stays in the processor's cache."""
         images = self.encoder.normalise(pixels).contiguous().numpy()
         maps = [self.session.run(None, {"images": image[None]})[0] for image in images]
-        return torch.cat([*map(torch.from_numpy, maps)]).flatten(2).mT.half()
+        return self.encoder.cells(torch.cat([*map(torch.from_numpy, maps)])).half()

@@ -15,7 +15,7 @@ class Memory:
     """It is computed once for each input, and that input's rows share it."""
 
     annotations: Tensor  # (P, L, D) a_i
-    summary: Tensor  # (P, D) a photo's mean annotation, or the last state of a sentence's reader
+    summary: Tensor  # (P, D) the whole photo in one vector, or a sentence reader's last state
     keys: Tensor  # (P, L, A) the head's view of the annotations
     padding: Tensor | None  # (P, L) the places past a sentence's end; a photo has none
     slots: Tensor  # (N,) each row's place in a P × width table

@@ -23,6 +23,10 @@ class Packed:
     lengths: Tensor  # (N,) T, which counts the end token
     slots: Tensor  # (N,) photo * width + the caption's place among its photo's
     width: int  # the most captions that one photo has
+    places: dict[int, np.ndarray]  # by slot, where each of a row's steps is among the W
+
+    def steps(self, photo: int, caption: int) -> np.ndarray:
+        return self.places[photo * self.width + caption]
 
     def sum_steps(self, values: Tensor) -> Tensor:
         """Σ_t for each row: (W, ...) to (N, ...)."""
@@ -40,6 +44,7 @@ def pack(captions: Sequence[Sequence[Sequence[int]]], device: torch.device) -> P
     for row, slot in enumerate(slots):
         tokens[: lengths[row] + 1, row] = by_slot[slot]
     running = np.arange(lengths[0])[:, None] < lengths  # (T, N)
+    places = running.cumsum().reshape(running.shape) - 1
 
     def tensor(values: object) -> Tensor:
         return torch.as_tensor(values, dtype=torch.long, device=device)
@@ -52,4 +57,5 @@ def pack(captions: Sequence[Sequence[Sequence[int]]], device: torch.device) -> P
         lengths=tensor(lengths),
         slots=tensor(slots),
         width=width,
+        places={slot: places[: lengths[row], row] for row, slot in enumerate(slots)},
     )

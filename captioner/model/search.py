@@ -25,6 +25,17 @@ class Hypothesis:
     log_prob: float  # with the end token, if it was reached
 
 
+class Sampling(NamedTuple):
+    draws: int  # for each input
+    temperature: float
+
+    def draw(self, log_probs: Tensor) -> tuple[Tensor, Tensor]:
+        """As `topk(1)`, for a random word. By the inverse CDF, which costs one draw a row."""
+        sums = (log_probs / self.temperature).softmax(1).cumsum(1)
+        words = torch.searchsorted(sums, sums[:, -1:] * (1 - torch.rand_like(sums[:, :1])))
+        return log_probs.gather(1, words), words
+
+
 @torch.no_grad()
 def follow(decoder: Decoder, inputs: Tensor, tokens: list[int], location: str) -> Hypothesis:
     """What search would report of one input's given caption, from its start token to its end."""
@@ -46,16 +57,20 @@ def beam_search(
     banned: Sequence[int] = (),
     top: int | None = None,
     sync_every: int | None = None,
+    sampling: Sampling | None = None,
 ) -> list[list[Hypothesis]]:
     """Up to K captions, or `top`, for each input, best first by log p / T^length_penalty.
 
     Each step keeps the K likeliest continuations. One that ends is set aside and its beam stays
     closed, so width 1 is greedy, and an input is done once K have ended. No caption is empty, and
     beams still open after `max_words` are cut there and rank after those that ended.
+
+    With `sampling` and width 1, words are drawn at random, and each input stands `draws` times.
     """
-    count, width, device = len(inputs), config.beam_size, inputs.device
+    draws = sampling.draws if sampling else 1
+    count, width, device = len(inputs) * draws, config.beam_size, inputs.device
     sync_every = sync_every or (1 if inputs.is_cpu else SYNC_EVERY)
-    memory, state = decoder.start(inputs, torch.arange(count * width, device=device), width)
+    memory, state = decoder.start(inputs, torch.arange(count * width, device=device), draws * width)
     locate = decoder.locate(config.location)
     rank = torch.arange(width, device=device)
     first_slot = width * torch.arange(count, device=device)[:, None]
@@ -89,13 +104,14 @@ def beam_search(
             log_probs[:, end] = -math.inf
 
         # An input's K best continuations are among each of its beams' own K best.
-        best, best_words = log_probs.topk(min(width, log_probs.shape[1]))  # (rows, k)
+        k = min(width, log_probs.shape[1])
+        best, best_words = sampling.draw(log_probs) if sampling else log_probs.topk(k)  # (rows, k)
         row_of_slot = torch.zeros_like(state_rows).flatten()
         row_of_slot[slots] = torch.arange(len(slots), device=device)
         candidates = totals.view(-1, 1) + best[row_of_slot]  # (P·K, k)
         totals, picks = candidates.view(count, -1).topk(width)  # (P, K)
         totals.masked_fill_(rank >= unfinished, -math.inf)
-        parents, choices = picks // best.shape[1], picks % best.shape[1]
+        parents, choices = picks // k, picks % k
         state_rows = row_of_slot[first_slot + parents]
         words = best_words[state_rows, choices]
         said = torch.cat([said[(first_slot + parents).flatten()], words.view(-1, 1)], 1)

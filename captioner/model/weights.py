@@ -6,23 +6,29 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-import torchvision
 from torch import Tensor
 
 from captioner.config import EncoderConfig
 from captioner.errors import CaptionerError, cause
 
-HUB = {"resnet50": "timm/resnet50.a1_in1k", "resnet18": "timm/resnet18.a1_in1k"}
+HUB = {
+    "resnet50": "timm/resnet50.a1_in1k",
+    "resnet18": "timm/resnet18.a1_in1k",
+    "siglip": "google/siglip-base-patch16-224",
+    "dinov2": "facebook/dinov2-small",
+}
 HUB_FILE = "model.safetensors"
 
 
 def pretrained_weights(config: EncoderConfig) -> Mapping[str, Tensor]:
-    """The weights under torchvision's key names: from the given file, the cache, or a download."""
+    """Under their library's key names: from the given file, the cache, or a download."""
     if config.weights:
         return _read(Path(config.weights))
     if config.name in HUB:
         url = f"https://huggingface.co/{HUB[config.name]}/resolve/main/{HUB_FILE}"
     else:
+        import torchvision  # slow to import, and translation can do without
+
         url = torchvision.models.get_model_weights(config.name)["DEFAULT"].url
     try:
         if config.name not in HUB:
@@ -34,6 +40,13 @@ def pretrained_weights(config: EncoderConfig) -> Mapping[str, Tensor]:
             f"run this again, or fetch {url} elsewhere and pass it as --encoder-weights FILE"
         ) from error
     return _read(path)
+
+
+def misfit(config: EncoderConfig, maker: str, name: str) -> CaptionerError:
+    return CaptionerError(
+        f"{config.weights or 'the stored encoder'}: not {maker} {config.name}: "
+        f"{name} is missing or has another shape"
+    )
 
 
 def _from_hub(repository: str) -> Path:

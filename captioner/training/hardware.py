@@ -5,14 +5,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from captioner.model.devices import has_bfloat16
+
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
-    """`auto` takes bfloat16 only where the hardware has it: emulated, it is the slower."""
-    if precision != "auto":
-        return precision == "bfloat16"
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return has_bfloat16(device) if precision == "auto" else precision == "bfloat16"
 
 
 def random_state(device: torch.device) -> dict[str, Tensor]:

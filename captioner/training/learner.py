@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from captioner.checkpoint import Checkpoint
 from captioner.config import Config
 from captioner.data.batches import Example
+from captioner.model.annotators import as_products
 from captioner.model.decoder import Decoder
 from captioner.training.corpus import Corpus
+from captioner.training.critic import SelfCritic
 from captioner.training.hardware import uses_bfloat16
 from captioner.training.losses import Objective
 from captioner.training.team import Team
@@ -30,6 +32,9 @@ class Learner(nn.Module):
         if parent:
             inherit(self.decoder, parent.decoder)
         self.objective = Objective(config.loss, team)
+        self.critic = None
+        if config.loss.reward:
+            self.critic = SelfCritic(config, corpus.examples, corpus.vocabulary, team)
         self.encoder = encoder if config.train.encoder_lr else None  # saved and optimised
         # Not the module itself, or a frozen encoder would become part of the state.
         self.encode = encoder.forward if encoder and not config.cached else None
@@ -51,9 +56,12 @@ class Learner(nn.Module):
             if self.encode:
                 inputs = self.encode(inputs)
             if inputs.is_floating_point():
-                mixed = torch.is_autocast_enabled(inputs.device.type)
-                inputs = inputs.to(torch.bfloat16 if mixed else torch.float32)
-            return self.objective(self.decoder, inputs, batch, counts)
+                inputs = as_products(inputs)
+            loss, parts = self.objective(self.decoder, inputs, batch, counts)
+            if self.critic:
+                criticism, parts["reward"] = self.critic(self.decoder, inputs, batch, counts)
+                loss = loss + self.model.config.loss.reward * criticism
+            return loss, parts
 
     def checkpoint(self) -> Checkpoint:
         """The model as it now is. A fine-tuned encoder goes with it."""

@@ -1,8 +1,9 @@
 """What training minimises. Each term is per caption, then averaged over the batch."""
 
-from collections.abc import Sequence
-from itertools import cycle, islice
+from collections.abc import Callable, Sequence
+from itertools import cycle, islice, product
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,10 +21,15 @@ BASELINE_DECAY = 0.9
 TINY = 1e-30  # keeps log α finite where α underflows
 
 
-def log_likelihoods(decoder: Decoder, mixed: Tensor, captions: Packed) -> tuple[Tensor, Tensor]:
+def log_likelihoods(
+    decoder: Decoder,
+    mixed: Tensor,
+    captions: Packed,
+    policy: Callable[[Tensor], Tensor] = lambda logits: logits,
+) -> tuple[Tensor, Tensor]:
     """log p(y | a) for each caption, and the same for words drawn evenly, for label smoothing."""
     # Rounded here, the spare rows are cut from two vectors, and not from the (W, V) logits.
-    found = target_and_mean(decoder.logits(round_rows(mixed)), round_rows(captions.targets))
+    found = target_and_mean(policy(decoder.logits(round_rows(mixed))), round_rows(captions.targets))
     said, any_word = (captions.sum_steps(values[: len(mixed)]) for values in found)
     return said, any_word
 
@@ -51,6 +57,18 @@ def bag_of_words(decoder: Decoder, memory: Memory, captions: Packed) -> Tensor:
     log_probs = decoder.guess(memory.summary).float()  # (P, V)
     places = memory.owners[captions.rows] * log_probs.shape[1] + captions.targets
     return -captions.sum_steps(log_probs.flatten().index_select(0, places))
+
+
+def box_loss(alpha: Tensor, captions: Packed, batch: Sequence[Example], copies: int) -> Tensor:
+    """−Σ_t log Σ_i α_ti m_ti for each caption, over the words that have boxes m_t."""
+    inside = np.ones(alpha.shape, np.float32)
+    boxed = np.zeros(len(alpha), bool)
+    for photo, example in enumerate(batch):
+        for (caption, time, cover), copy in product(example.targets, range(copies)):
+            step = captions.steps(photo, copy * len(example.captions) + caption)[time]
+            inside[step], boxed[step] = cover.flatten(), True
+    shares = (alpha * alpha.new_tensor(inside)).sum(1)
+    return -captions.sum_steps(alpha.new_tensor(boxed) * (shares + TINY).log())
 
 
 class Objective(nn.Module):
@@ -90,6 +108,8 @@ class Objective(nn.Module):
         spread = entropy(seen.alpha, captions)
         if design.penalised:
             loss = loss + config.penalty * penalty
+        if config.boxes and any(example.targets for example in batch):
+            loss = loss + config.boxes * box_loss(seen.alpha, captions, batch, copies)
         if design.hard:
             loss = loss - config.entropy * spread
             if config.estimator == "reinforce":

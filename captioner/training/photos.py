@@ -9,14 +9,17 @@ from statistics import fmean
 from captioner.checkpoint import NO_WORDS
 from captioner.config import Config, DataConfig
 from captioner.data.batches import Example
+from captioner.data.boxes import read_boxes
 from captioner.data.dataset import Dataset, Photo, split_by_name
 from captioner.data.features import FeatureCache, Features
 from captioner.data.pixels import Pixels
 from captioner.data.text import END, START, Vocabulary, tokenize
+from captioner.errors import CaptionerError
 from captioner.evaluation.exams import PhotoExam
 from captioner.evaluation.metrics import Cider, Sentence
 from captioner.model.encoder import Encoder
 from captioner.training.corpus import Corpus, build_vocabulary, check_splits, fingerprint
+from captioner.training.targets import targets
 from captioner.training.team import ALONE, Team
 
 log = logging.getLogger(__name__)
@@ -32,9 +35,13 @@ def photo_corpus(
     encoder: Encoder,
     known: Vocabulary = NO_WORDS,
     team: Team = ALONE,
+    boxes: Path | None = None,
 ) -> Corpus:
     limits = config.data
     train, val = _splits(dataset, limits, paths)
+    grounded = read_boxes(boxes, train) if boxes else {}
+    if boxes and not grounded:
+        raise CaptionerError(f"{boxes}: has no boxes for any training photo")
     # Interned, since COCO's six million words are some thirty thousand strings.
     words = {p.path: [[*map(sys.intern, tokenize(t))] for t in p.captions] for p in train}
     captions = [caption for own in words.values() for caption in own]
@@ -45,9 +52,10 @@ def photo_corpus(
     inputs: Features | Pixels
     if config.cached:
         cache = FeatureCache(encoder, encoder.identity())
-        cache.fill(train, limits.mirror, team.rank, team.size)
-        cache.fill(val, False, team.rank, team.size)
-        team.wait()
+        if team.size > 1:
+            cache.fill(train, limits.mirror, team.rank, team.size)
+            cache.fill(val, False, team.rank, team.size)
+            team.wait()
         inputs, exam = cache.features(train, limits.mirror), PhotoExam(cache.features(val))
     else:
         inputs = Pixels(train, config.encoder.size, limits.crop, limits.mirror)
@@ -58,14 +66,22 @@ def photo_corpus(
     for i, photo in enumerate(inputs.photos):
         for first in range(0, len(words[photo.path]), CAPTIONS_TOGETHER):
             together = words[photo.path][first : first + CAPTIONS_TOGETHER]
-            ids = [[START, *vocabulary.encode(c[: limits.max_words]), END] for c in together]
-            examples.append(Example(i, ids, consensus(together, cider, config.loss.consensus)))
-    marks = fingerprint(_contents(inputs.photos), _contents(exam.inputs.photos))
+            cut = [caption[: limits.max_words] for caption in together]
+            ids = [[START, *vocabulary.encode(caption), END] for caption in cut]
+            weights = consensus(together, cider, config.loss.consensus)
+            looks = targets(cut, grounded.get(photo.path, []), encoder.side)
+            examples.append(Example(i, ids, weights, looks))
+    if boxes:
+        boxed = sum(len(example.targets) for example in examples)
+        log.info("%d words of %d photos have boxes", boxed, len(grounded))
+    # Boxes follow the photos, so a run without any keeps the fingerprint of its photos alone.
+    taught = [*_contents(inputs.photos), *grounded.values()]
+    marks = fingerprint(taught, _contents(exam.inputs.photos))
     marks["encoder"] = encoder.weights_hash
     return Corpus(paths, inputs, examples, exam, marks, vocabulary, encoder=encoder)
 
 
-def _contents(photos: Sequence[Photo]) -> object:
+def _contents(photos: Sequence[Photo]) -> list[object]:
     return [(photo.path.name, photo.captions) for photo in photos]
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from captioner.checkpoint import Checkpoint
-from captioner.data.batches import Example, epoch_batches
+from captioner.data.batches import Example, epoch_batches, shows_mirror
 from captioner.data.loading import ahead
 from captioner.errors import CaptionerError
 from captioner.evaluation.metrics import headline
@@ -88,8 +88,10 @@ class Trainer:
     def load(self, batch: list[Example]) -> Share:
         # Every rank must take every step, so one with no share runs an example that does not count.
         own = list(self.team.share(batch))
-        examples = own or batch[:1]
-        inputs = self.corpus.inputs.batch([e.item for e in examples], self.progress.epoch)
+        examples, epoch = own or batch[:1], self.progress.epoch
+        inputs = self.corpus.inputs.batch([e.item for e in examples], epoch)
+        if self.config.data.mirror:
+            examples = [e.mirrored() if shows_mirror(e.item, epoch) else e for e in examples]
         if self.device.type == "cuda":
             with torch.cuda.device(self.device):  # a new thread starts out on the first GPU
                 inputs = inputs.pin_memory()
@@ -162,6 +164,8 @@ class Trainer:
         else:
             record["photos"] = len(corpus.inputs)
             record["captions"] = sum(len(example.captions) for example in corpus.examples)
+            if boxed := sum(len(example.targets) for example in corpus.examples):
+                record["words_with_boxes"] = boxed
         return record | ({"started_from": self.parent} if self.parent else {})
 
     def _out_of_patience(self) -> bool:

@@ -15,9 +15,11 @@ FREE = ("model.dropout", "model.channel_dropout", "model.word_dropout", "encoder
 
 
 def inherited_config(parent: Checkpoint) -> Config:
-    """The parent's model, under the default data and training settings."""
+    """The parent's model, under the default data and training settings, and with no reward."""
     data = DataConfig(source=parent.config.data.source, target=parent.config.data.target)
-    return replace(parent.config, data=data, train=TrainConfig())
+    return replace(
+        parent.config, data=data, loss=replace(parent.config.loss, reward=0.0), train=TrainConfig()
+    )
 
 
 def lineage(parent: Checkpoint) -> str:
