@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 from captioner.checkpoint import Checkpoint
 from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
 from captioner.data.images import Source, describe, load_pixels
-from captioner.data.loading import ahead
+from captioner.data.loading import streamed
 from captioner.data.text import END, START, UNKNOWN, fold, split_words
 from captioner.errors import CaptionerError, UsageError
 from captioner.model.devices import choose_device
@@ -68,7 +68,7 @@ class Captioner:
         search = self._config.searching(
             top, beam_size, length_penalty=length_penalty, location=location
         )
-        return self._describe([(image, self._pixels(image))], search, top)[0]
+        return self._describe([self._read(image)], search, top)[0]
 
     def caption_many(
         self,
@@ -85,7 +85,7 @@ class Captioner:
         search = self._config.searching(
             top, beam_size, length_penalty=length_penalty, location=location
         )
-        return self._stream(iter(images), search, top)
+        return streamed(images, self._read, partial(self._describe, search=search, top=top), BATCH)
 
     def explain(self, image: Source, text: str, *, location: str | None = None) -> Caption:
         """Show where the model looks for each word of the caption that you give."""
@@ -100,20 +100,8 @@ class Captioner:
         followed = follow(self._decoder, features, [START, *ids, END], location)
         return replace(self._result(image, followed), words=words)
 
-    def _stream(
-        self, images: Iterator[Source], search: SearchConfig, top: int
-    ) -> Iterator[Caption | CaptionerError]:
-        loaded = ahead(self._read, images, BATCH)
-        while batch := list(islice(loaded, BATCH)):
-            good = [photo for photo in batch if not isinstance(photo, CaptionerError)]
-            results = iter(self._describe(good, search, top) if good else [])
-            yield from (p if isinstance(p, CaptionerError) else next(results) for p in batch)
-
-    def _read(self, image: Source) -> tuple[Source, np.ndarray] | CaptionerError:
-        try:
-            return image, self._pixels(image)
-        except CaptionerError as error:
-            return error
+    def _read(self, image: Source) -> tuple[Source, np.ndarray]:
+        return image, self._pixels(image)
 
     def _pixels(self, image: Source) -> np.ndarray:
         return load_pixels(image, self._config.encoder.size)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 import chardet
+from filelock import FileLock, Timeout
 
 from captioner.errors import CaptionerError, cause
 
@@ -72,6 +73,20 @@ def replacing(path: Path) -> Iterator[Path]:
 def write(path: Path, content: str | bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def claimed(path: Path, lock: Path) -> Iterator[None]:
+    """Hold a file or a folder against other processes, or refuse at once."""
+    try:
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        held = FileLock(lock).acquire(timeout=0)
+    except Timeout:
+        raise CaptionerError(f"{path}: another process is writing it") from None
+    except OSError as error:
+        raise CaptionerError(f"{path}: cannot write it ({cause(error)})") from None
+    with held:
+        yield
 
 
 def remove_scraps(folder: Path) -> None:

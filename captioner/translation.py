@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from functools import partial
 
 import numpy as np
 from torch import Tensor
 
 from captioner.checkpoint import Checkpoint
 from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
+from captioner.data.loading import streamed
 from captioner.data.sentences import split_tokens
 from captioner.data.sources import Sources
 from captioner.data.text import END, START, UNKNOWN, fold
@@ -60,20 +61,8 @@ class Translator:
         if isinstance(texts, str):
             raise UsageError("translate_many takes a list of sentences, not one")
         search = self._model.config.searching(top, beam_size, length_penalty=length_penalty)
-        return self._stream(iter(texts), search, top)
-
-    def _stream(
-        self, texts: Iterator[str], search: SearchConfig, top: int
-    ) -> Iterator[Translation | CaptionerError]:
-        while batch := list(islice(texts, BATCH)):
-            errors, sentences = {}, []
-            for i, text in enumerate(batch):
-                try:
-                    sentences.append(checked_tokens(text))
-                except CaptionerError as error:
-                    errors[i] = error
-            results = iter(translate(self._model, sentences, search, top))
-            yield from (errors.get(i) or next(results) for i in range(len(batch)))
+        work = partial(translate, self._model, search=search, top=top)
+        return streamed(texts, checked_tokens, work, BATCH)
 
 
 def checked_tokens(text: str) -> list[str]:

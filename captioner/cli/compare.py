@@ -44,8 +44,9 @@ def run(args: argparse.Namespace) -> int:
     from captioner.visual.figures import save_figure
 
     device = choose_device(args.device)
-    config = Checkpoint.load(args.runs[0]).config
-    models = [Checkpoint.load(name, config.task) for name in args.runs]
+    models = [Checkpoint.load(args.runs[0])]
+    config = models[0].config
+    models += [Checkpoint.load(name, config.task) for name in args.runs[1:]]
     for name, model in zip(args.runs, models, strict=True):
         ours, first = model.config.data, config.data
         if (ours.source, ours.target) != (first.source, first.target):

@@ -12,8 +12,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from captioner import files
 from captioner.errors import CaptionerError, UsageError, cause
 
@@ -31,14 +29,7 @@ class Job:
     @contextmanager
     def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
         """Decide where to start. Nothing is written until `append`."""
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path.with_name(f".{self.path.name}.lock")).acquire(timeout=0)
-        except Timeout:
-            raise CaptionerError(f"{self.path}: another process is writing it") from None
-        except OSError as error:
-            raise CaptionerError(f"{self.path}: cannot write it ({cause(error)})") from None
-        with lock:
+        with files.claimed(self.path, self.path.with_name(f".{self.path.name}.lock")):
             if resume and self.path.exists() and self.note.exists():
                 self._restore()
             elif self.path.exists() and not overwrite:

@@ -95,7 +95,7 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
         "--checkpoint",
         default="soft",
         metavar="NAME_OR_PATH",
-        help="soft (default), hard, a file, or a run's folder",
+        help="soft (default), hard, best, a file, or a run's folder",
     )
 
 

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="NAME_OR_PATH",
-        help="soft (default), hard, a file, or a run's folder; several go side by side",
+        help="soft (default), hard, best, a file, or a run's folder; several go side by side",
     )
     add("--host", default="127.0.0.1", help="default: 127.0.0.1, this machine alone")
     add("--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes a free one")

@@ -14,6 +14,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from tqdm import tqdm
 from captioner.data.batches import shows_mirror
 from captioner.data.dataset import Photo
 from captioner.data.images import load_pixels
-from captioner.data.loading import ahead
+from captioner.data.loading import ahead, attempt
 from captioner.errors import CaptionerError, cause
 from captioner.naming import cache_root
 
@@ -136,7 +137,7 @@ class FeatureCache:
         log.info("encoding %d photos: %s in %s", missing, size, self.folder)
 
     def _readable(self, views: Mapping[bytes, View]) -> Iterator[tuple[bytes, np.ndarray]]:
-        loaded = ahead(self._pixels, views.values(), COMMIT_EVERY)
+        loaded = ahead(partial(attempt, self._pixels), views.values(), COMMIT_EVERY)
         bar = tqdm(loaded, "encoding", len(views), unit="photo", leave=False, disable=None)
         for key, pixels in zip(views, bar, strict=True):
             if isinstance(pixels, CaptionerError):
@@ -144,11 +145,8 @@ class FeatureCache:
             else:
                 yield key, pixels
 
-    def _pixels(self, view: View) -> np.ndarray | CaptionerError:
-        try:
-            pixels = load_pixels(view.path, self.size)
-        except CaptionerError as error:
-            return error
+    def _pixels(self, view: View) -> np.ndarray:
+        pixels = load_pixels(view.path, self.size)
         return pixels[:, ::-1] if view.mirrored else pixels
 
     def _append(self, new_keys: bytes, new_rows: bytes) -> None:

@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from captioner import files
 from captioner.config import Config
-from captioner.errors import CaptionerError, UsageError, cause
+from captioner.errors import UsageError
 from captioner.naming import BEST, METRICS
 from captioner.storage import read_tensors, write_tensors
 from captioner.visual.curves import curves
@@ -47,14 +46,7 @@ class Run:
     @contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:
         """Hold the folder against other processes, and refuse at once to spoil a run in it."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.folder / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise CaptionerError(f"{self.folder}: another process is training here") from None
-        except OSError as error:
-            raise CaptionerError(f"{self.folder}: cannot write here ({cause(error)})") from None
-        with lock:
+        with files.claimed(self.folder, self.folder / ".lock"):
             if resume and self.state.exists():
                 self._check_settings()
             elif self.state.exists() or self.best.exists():
