@@ -75,7 +75,7 @@ def test_without_the_extra_one_line_says_what_to_install(cli, monkeypatch):
 
 
 def test_a_transformers_last_layer_can_be_tuned_and_is_stored(cli, toy_data, tmp_path):
-    settings = ["encoder.size=42", "encoder.grid=0", "data.min_count=1", "train.encoder_lr=1e-4"]
+    settings = ["encoder.size=42", "data.min_count=1", "train.encoder_lr=1e-4"]
     settings += ["train.frozen_stages=11", "search.max_words=6"]
     call = ["train", "--data", toy_data, "--encoder", "dinov2", "--limit", 4, "--epochs", 1]
     status, _, errors = cli(*call, *(f"--set={s}" for s in settings), "--out", tmp_path)

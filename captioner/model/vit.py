@@ -3,7 +3,8 @@
 One more row follows the grid: the network's own pooled output.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -44,15 +45,14 @@ class VisionTransformer(Encoder):
             k.removeprefix(self.PREFIX): v for k, v in given.items() if k.startswith(self.PREFIX)
         }
         weights = {name: value.float() for name, value in (own or given).items()}
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        self.trunk, report = self.MODEL.from_pretrained(
-            None,
-            config=self._layout(),
-            state_dict=dict(weights),
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,
-        )
+        with _quietly():  # the library's loader, as it knows the names in the files of any version
+            self.trunk, report = self.MODEL.from_pretrained(
+                None,
+                config=self._layout(),
+                state_dict=dict(weights),
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+            )
         if wrong := [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]:
             raise misfit(self.config, "Hugging Face's", min(wrong))
         self.trunk.requires_grad_(self.tunable)
@@ -88,3 +88,18 @@ class Dinov2(VisionTransformer):
     MODEL = transformers.Dinov2Model
     SETTINGS: ClassVar = {"hidden_size": 384, "num_attention_heads": 6, "image_size": 518}
     NORM, LAYERS = "layernorm", "encoder.layer"
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """With no bar and no report. The caller's own settings of the library come back afterwards."""
+    logging = transformers.logging
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()

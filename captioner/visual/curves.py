@@ -1,5 +1,6 @@
 """A run's curves, by epoch."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
@@ -10,13 +11,16 @@ PANELS = {
     "Training loss (nats a word)": {"nll": ""},
     "Entropy of attention (nats a word)": {"entropy": ""},
     "Doubly stochastic penalty": {"penalty": ""},
+    "Reward (CIDEr-D of drawn captions)": {"reward": ""},
 }
 
 
 def curves(history: Sequence[Mapping[str, float]], best: float) -> Figure:
-    figure = Figure((9, 6), dpi=120, layout="constrained")
+    figure = Figure((10, 6), dpi=120, layout="constrained")
     epochs = [row["epoch"] for row in history]
-    for axes, (title, series) in zip(figure.subplots(2, 2).flat, PANELS.items(), strict=True):
+    panels = {title: keys for title, keys in PANELS.items() if keys.keys() & history[0].keys()}
+    for place, (title, series) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(2, math.ceil(len(panels) / 2), place)
         for key, label in series.items():
             if key in history[0]:
                 axes.plot(epochs, [row[key] for row in history], "o-", markersize=4, label=label)
