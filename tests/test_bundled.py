@@ -1,4 +1,4 @@
-"""The bundled models with their real encoder, which the first run downloads."""
+"""The bundled models with their real encoders, which the first run downloads."""
 
 import numpy as np
 import pytest
@@ -11,8 +11,10 @@ from captioner.naming import bundled
 CAT = Image.open(SAMPLES / "cat.jpg").convert("RGB")
 
 
-@pytest.fixture(scope="module", params=["soft", "hard"])
+@pytest.fixture(scope="module", params=["soft", "hard", "best"])
 def model(request):
+    if request.param == "best":
+        pytest.importorskip("transformers")
     return Captioner.load(request.param)
 
 
@@ -23,6 +25,7 @@ def soft():
 
 def test_they_are_small():
     assert {name: path.stat().st_size < 15e6 for name, path in bundled().items()} == {
+        "best": True,
         "hard": True,
         "soft": True,
     }
@@ -46,7 +49,9 @@ def test_the_map_for_cat_follows_the_cat_round_a_wide_photo(model, row, column):
     photo = Image.new("RGB", (2 * CAT.width, 2 * CAT.height), "grey")
     photo.paste(CAT, (column * CAT.width, row * CAT.height))
     weights = model.explain(photo, "a cat").attention[1]
-    assert weights[3 * row : 3 * row + 4, 3 * column : 3 * column + 4].sum() > 0.6
+    half = len(weights) // 2  # the middle cell of an odd side lies in both halves
+    halves = slice(None, -half), slice(half, None)
+    assert weights[halves[row], halves[column]].sum() > 0.6
 
 
 def test_rotated_cmyk_and_16_bit_copies_get_the_plain_photos_attention(soft, tmp_path):
