@@ -59,7 +59,7 @@ def test_boxes_the_reward_and_a_tuned_encoder_train_on_a_gpu_and_score_as_on_the
 ):
     data = ["--data", toy_data, "--boxes", toy_boxes]
     settings = ["--set=loss.reward=1", "--set=train.encoder_lr=1e-5", "--set=data.mirror=true"]
-    call = ["train", *data, *settings, "--init-from", toy_run, "--epochs", 4, "--out", tmp_path]
+    call = ["train", *data, *settings, "--init-from", toy_run, "--epochs", 12, "--out", tmp_path]
     assert cli(*call, "--device", device)[0] == 0
     call = ["evaluate", *data, "--checkpoint", tmp_path, "--no-meteor", "--json", "--device"]
     there, here = (json.loads(cli(*call, name)[1][0])["attention"] for name in (device, "cpu"))
