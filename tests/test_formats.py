@@ -83,6 +83,26 @@ def test_a_translation_checkpoint_gives_the_words_and_maps_that_it_gave(written)
     torch.testing.assert_close(torch.from_numpy(now.attention), maps, atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize(
+    ("name", "released"),
+    [
+        ("soft", "8486da6bee2c1c35aa7ea68bacb9a701e576e54e8c91b7aa202a463207ce22f3"),
+        ("hard", "65b0fb98d7d2952589eee0071ca9e6b72bd282d0a8a9f80080a18a553f5137eb"),
+    ],
+)
+def test_a_run_from_an_earlier_bundled_model_resumes_with_todays(
+    cli, toy_data, tmp_path, monkeypatch, name, released
+):
+    call = ["train", "--data", toy_data, "--limit", 2, "--init-from", name, "--lr", 0, "--resume"]
+    for folder, parent, status in [("own", released, 0), ("other", released[::-1], 2)]:
+        with monkeypatch.context() as patch:
+            patch.setattr("captioner.training.trainer.lineage", lambda _, parent=parent: parent)
+            assert cli(*call, "--out", tmp_path / folder, "--epochs", 1)[0] == 0
+        assert cli(*call, "--out", tmp_path / folder, "--epochs", 2)[0] == status
+    record = Checkpoint.load(tmp_path / "own").training
+    assert (record["epoch"], record["started_from"]) == (2, released)
+
+
 def test_a_parent_keeps_the_hash_by_which_version_one_runs_knew_it():
     path = FORMATS / "v1/run/best.safetensors"
     stored = {name.removeprefix("decoder."): value for name, value in load_file(path).items()}

@@ -13,6 +13,7 @@ from captioner.config import Config
 from captioner.errors import UsageError
 from captioner.naming import BEST, METRICS
 from captioner.storage import read_tensors, write_tensors
+from captioner.training.transfer import SUCCESSORS
 from captioner.visual.curves import curves
 from captioner.visual.figures import save_figure
 
@@ -78,11 +79,15 @@ class Run:
         }
         write_tensors(self.state, KIND, tensors, header)
 
-    def load(self, fingerprint: Mapping[str, str]) -> tuple[dict[str, Tensor], Progress]:
+    def load(
+        self, fingerprint: Mapping[str, str]
+    ) -> tuple[dict[str, Tensor], Progress, dict[str, str]]:
+        """The state, and the fingerprint that it was saved with, which must fit this one."""
         tensors, header = read_tensors(self.state, KIND)
-        if changed := [k for k, value in header["fingerprint"].items() if value != fingerprint[k]]:
+        saved = header["fingerprint"]
+        if changed := [k for k, v in saved.items() if fingerprint[k] not in (v, SUCCESSORS.get(v))]:
             raise UsageError(f"{self.folder}: cannot resume: the {' and '.join(changed)} changed")
-        return tensors, Progress(**header["progress"])
+        return tensors, Progress(**header["progress"]), saved
 
     def report(self, progress: Progress) -> None:
         """Write the files that are for people. All follow from the state, so a crash loses none."""

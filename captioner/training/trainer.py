@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 SAVE_EVERY = 60  # seconds
 BATCHES_AHEAD = 4
+PARENT = "starting model"  # in a run's fingerprint
 
 
 class Share(NamedTuple):
@@ -52,8 +53,7 @@ class Trainer:
         self.learner = Learner(self.config, corpus, team, parent).to(device)
         self.averaged = team.averaging(self.learner)
         self.optimizer = Optimizer(self.learner.decoder, self.learner.encoder, self.config.train)
-        self.parent = lineage(parent) if parent else ""
-        self.fingerprint = corpus.fingerprint | {"starting model": self.parent}
+        self.fingerprint = corpus.fingerprint | {PARENT: lineage(parent) if parent else ""}
         self.progress = Progress()
         self.saved_at = time.monotonic()
 
@@ -166,7 +166,9 @@ class Trainer:
             record["captions"] = sum(len(example.captions) for example in corpus.examples)
             if boxed := sum(len(example.targets) for example in corpus.examples):
                 record["words_with_boxes"] = boxed
-        return record | ({"started_from": self.parent} if self.parent else {})
+        if parent := self.fingerprint[PARENT]:
+            record["started_from"] = parent
+        return record
 
     def _out_of_patience(self) -> bool:
         progress, patience = self.progress, self.config.train.patience
@@ -186,7 +188,8 @@ class Trainer:
         self.saved_at = time.monotonic()
 
     def _restore(self) -> None:
-        tensors, self.progress = self.run.load(self.fingerprint)
+        tensors, self.progress, saved = self.run.load(self.fingerprint)
+        self.fingerprint |= saved
         self.learner.load_state_dict({name: tensors[name] for name in self.learner.state_dict()})
         self.optimizer.restore(tensors)
         restore_random_state(tensors, self.device)

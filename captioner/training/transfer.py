@@ -13,6 +13,17 @@ from captioner.storage import RENAMED_IN_2, renamed
 
 FREE = ("model.dropout", "model.channel_dropout", "model.word_dropout", "encoder.weights")
 
+# A bundled model's earlier lineage, and today's. They have the same settings and words, and a
+# run's state holds all its weights, so a run that began from the one resumes with the other.
+SUCCESSORS = {
+    "8486da6bee2c1c35aa7ea68bacb9a701e576e54e8c91b7aa202a463207ce22f3": (  # soft
+        "fbb519cccee06e0fadbff1fd9a2154338ad0eb97517756982a8b778539faeb37"
+    ),
+    "65b0fb98d7d2952589eee0071ca9e6b72bd282d0a8a9f80080a18a553f5137eb": (  # hard
+        "afc80ae471cb1be6f4d78f572a97e9be7b20e08d6975a3b608ac427eca9d4237"
+    ),
+}
+
 
 def inherited_config(parent: Checkpoint) -> Config:
     """The parent's model, under the default data and training settings, and with no reward."""
