@@ -24,10 +24,12 @@ def test_int8_features_are_near_the_float_ones_and_the_graph_is_built_once(name,
 
 
 def test_a_damaged_graph_is_built_again():
-    assert "cat" in Captioner.load(fast=True).caption(SAMPLES / "cat.jpg").words
+    photo = SAMPLES / "photographer.jpg"
+    before = Captioner.load(fast=True).caption(photo)
+    assert "man" in before.words
     (graph,) = (cache_root() / "fast").glob("resnet50*")
     graph.write_bytes(graph.read_bytes()[:1000])
-    assert "cat" in Captioner.load(fast=True).caption(SAMPLES / "cat.jpg").words
+    assert Captioner.load(fast=True).caption(photo).log_prob == before.log_prob
 
 
 def test_another_encoder_or_a_missing_extra_gets_one_line(cli, toy_run, monkeypatch):

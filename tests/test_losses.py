@@ -98,7 +98,7 @@ def exact_bound(decoder, features):
 
 @pytest.mark.parametrize("baseline", [0.0, -2.0])
 def test_the_mean_reinforce_gradient_is_the_exact_gradient(baseline):
-    decoder, features = tiny_decoder("hard"), torch.randn(1, 3, 5)
+    decoder, features = tiny_decoder("hard"), torch.randn(1, 4, 5)
     exact = gradient(-exact_bound(decoder, features), decoder)
     head = torch.cat(
         [torch.full((p.numel(),), "attention" in n) for n, p in decoder.named_parameters()]
@@ -121,7 +121,7 @@ def test_the_mean_reinforce_gradient_is_the_exact_gradient(baseline):
 
 @pytest.mark.parametrize("estimator", ["reinforce", "straight-through"])
 def test_a_caption_that_takes_the_expectation_is_trained_as_a_soft_one(estimator):
-    features = torch.randn(1, 3, 5)
+    features = torch.randn(1, 4, 5)
     config = LossConfig(estimator=estimator, expectation=1.0, entropy=0.0, penalty=0.0)
     hard, soft = (
         gradient(Objective(config)(decoder, features, ONE)[0], decoder)
@@ -131,7 +131,7 @@ def test_a_caption_that_takes_the_expectation_is_trained_as_a_soft_one(estimator
 
 
 def test_the_entropy_term_rewards_a_spread_map_and_a_hard_model_has_no_penalty():
-    decoder, features = tiny_decoder("hard"), torch.randn(1, 3, 5)
+    decoder, features = tiny_decoder("hard"), torch.randn(1, 4, 5)
     plain, parts = Objective(LossConfig(expectation=1.0, entropy=0.0, penalty=0.0))(
         decoder, features, ONE
     )
@@ -144,7 +144,7 @@ def test_the_entropy_term_rewards_a_spread_map_and_a_hard_model_has_no_penalty()
 def test_the_baseline_is_a_moving_mean_per_word():
     objective, expected = Objective(LossConfig()), 0
     for seed in range(3):
-        _, parts = objective(tiny_decoder("hard", seed=seed), torch.randn(1, 3, 5), ONE)
+        _, parts = objective(tiny_decoder("hard", seed=seed), torch.randn(1, 4, 5), ONE)
         expected = 0.9 * expected - 0.1 * parts["nll"]
     torch.testing.assert_close(objective.baseline, expected)
 
