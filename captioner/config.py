@@ -2,13 +2,14 @@
 
 import dataclasses
 import difflib
-import json
 import math
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from captioner.errors import UsageError
 from captioner.family import FAMILY, Design
@@ -202,11 +203,7 @@ class Config:
 
     def to_toml(self) -> str:
         """A recipe that gives this very config."""
-        lines = [f"version = {RECIPE_VERSION}"]
-        for group, section in dataclasses.asdict(self).items():
-            lines += ["", f"[{group}]"]
-            lines += [f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in section.items()]
-        return "\n".join(lines) + "\n"
+        return tomli_w.dumps({"version": RECIPE_VERSION} | dataclasses.asdict(self))
 
 
 def recipes() -> dict[str, Path]:

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from captioner.config import Config, load_recipe
@@ -29,6 +29,7 @@ def test_a_wrong_setting_says_what_is_allowed(key, value, message):
 
 
 @given(st.sampled_from(list(Config().settings())), st.text() | st.integers() | st.floats())
+@example("data.source", "\x7f")  # JSON leaves it bare, and TOML may not
 def test_any_value_is_refused_or_survives_the_trip_through_a_recipe(tmp_path_factory, key, value):
     try:
         config = Config().updated({key: value})
