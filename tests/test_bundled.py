@@ -36,13 +36,16 @@ def test_they_know_a_cat_and_a_man_in_a_grey_photo(model):
     assert "man" in model.caption(SAMPLES / "photographer.jpg").words
 
 
-def test_a_photo_gets_the_same_caption_alone_and_in_a_batch(model):
+# SigLIP runs in bfloat16, whose rounding depends on the batch.
+@pytest.mark.parametrize(
+    ("model", "rtol"), [("soft", 0), ("hard", 0), ("best", 1e-2)], indirect=["model"]
+)
+def test_a_photo_gets_the_same_caption_alone_and_in_a_batch(model, rtol):
     photos = sorted(SAMPLES.iterdir())
     for photo, together in zip(photos, model.caption_many(photos), strict=True):
         alone = model.caption(photo)
         assert alone.words == together.words
-        # SigLIP runs in bfloat16, whose rounding depends on the batch.
-        np.testing.assert_allclose(alone.attention, together.attention, atol=1e-2)
+        np.testing.assert_allclose(alone.attention, together.attention, atol=1e-3, rtol=rtol)
 
 
 @pytest.mark.parametrize(("row", "column"), [(0, 0), (0, 1), (1, 0), (1, 1)])
