@@ -1,4 +1,4 @@
-"""Phrases with their boxes, in the layout of Flickr30k Entities (Plummer et al. 2015)."""
+"""Phrases with their boxes: from Flickr30k Entities (Plummer et al. 2015), or from COCO's."""
 
 import io
 import zipfile
@@ -14,8 +14,10 @@ import regex
 from captioner import files
 from captioner.config import MAX_WORDS
 from captioner.data.dataset import Photo
+from captioner.data.instances import Instances, instance_files, read_with_categories
 from captioner.data.regions import Box, Region
 from captioner.errors import CaptionerError, cause
+from captioner.text.categories import mentions
 from captioner.text.words import folded_words
 
 PHRASE = regex.compile(r"\[/EN#([^\s/\]]+)[^\s\]]* ([^\[\]]*)\]")  # [/EN#chain/type its words]
@@ -35,7 +37,32 @@ class Grounded(NamedTuple):
     phrases: list[Phrase]
 
 
+def is_coco(path: Path) -> bool:
+    """Whether these are COCO's boxes, which belong to categories and not to phrases."""
+    return bool(instance_files(path))
+
+
 def read_boxes(path: Path, photos: Sequence[Photo]) -> dict[Path, list[Grounded]]:
+    """Of either kind, for those of the photos that have a phrase with boxes."""
+    if is_coco(path):
+        return tie_to_captions(read_with_categories(path, photos), photos)
+    return _read_entities(path, photos)
+
+
+def tie_to_captions(instances: Instances, photos: Sequence[Photo]) -> dict[Path, list[Grounded]]:
+    """A phrase is a caption's name for a category in its photo, and gets all of its boxes."""
+    found: dict[Path, list[Grounded]] = {}
+    for photo in photos:
+        things = instances.things.get(photo.path, {})
+        for caption in photo.captions if things else ():
+            words = folded_words(caption)[:MAX_WORDS]
+            named = mentions(words, instances.categories)
+            if own := [Phrase(span, things[name]) for span, name in named if name in things]:
+                found.setdefault(photo.path, []).append(Grounded(words, own))
+    return found
+
+
+def _read_entities(path: Path, photos: Sequence[Photo]) -> dict[Path, list[Grounded]]:
     """From a zip or a folder, for those of the photos that it covers. No other photo's are read.
 
     A photo's files are named after it, or after the part of its name before `_`.
@@ -44,7 +71,8 @@ def read_boxes(path: Path, photos: Sequence[Photo]) -> dict[Path, list[Grounded]
     with _listed(path) as (members, read):
         index = {member.parts[-2:]: member for member in members}
         if not any(key[0] == "Sentences" for key in index):
-            raise CaptionerError(f"{path}: holds no Sentences/ID.txt beside Annotations/ID.xml")
+            kinds = "Sentences/ID.txt beside Annotations/ID.xml, and no instances_*.json"
+            raise CaptionerError(f"{path}: holds no {kinds}")
         for photo in photos:
             stems = photo.path.stem, photo.path.stem.partition("_")[0]
             stem = next((s for s in stems if ("Sentences", f"{s}.txt") in index), None)
