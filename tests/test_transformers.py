@@ -9,8 +9,11 @@ from PIL import Image
 from captioner import Captioner
 from captioner.config import EncoderConfig
 from captioner.encoders import table
+from captioner.encoders.parts import VISION
 from captioner.encoders.table import make_encoder
-from captioner.errors import CaptionerError
+from captioner.encoders.towers import Layout, VisionTower
+from captioner.encoders.weights import tower
+from captioner.errors import CaptionerError, UsageError
 from captioner.formats.checkpoint import Checkpoint
 from captioner.runtime.model import load_encoder
 
@@ -22,11 +25,33 @@ PIXELS = torch.from_numpy(np.array(CAT))[None]
 
 @pytest.fixture(autouse=True)
 def in_float32(monkeypatch):
-    monkeypatch.setattr("captioner.encoders.huggingface.has_bfloat16", lambda _: False)
+    for module in ("huggingface", "siglip"):
+        monkeypatch.setattr(f"captioner.encoders.{module}.has_bfloat16", lambda _: False)
+
+
+@pytest.mark.parametrize("size", [12, 8, 20])
+@torch.no_grad()
+def test_our_vision_tower_is_the_librarys_at_its_own_size_and_at_others(size):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 12, "intermediate_size": 48, "image_size": 12, "patch_size": 4}
+    config = transformers.SiglipVisionConfig(num_hidden_layers=3, num_attention_heads=2, **sizes)
+    theirs = transformers.SiglipVisionModel(config).eval()
+    for parameter in theirs.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)  # so that every bias and norm matters
+    ours = VisionTower(Layout(width=12, layers=3, heads=2, patch=4, side=3)).eval()
+    ours.load_state_dict(tower(theirs.state_dict(), VISION))
+
+    images = torch.randn(2, 3, size, size)
+    expected = theirs(images, output_hidden_states=True, interpolate_pos_encoding=True)
+    torch.testing.assert_close(
+        ours(images, 3), (expected.last_hidden_state, expected.pooler_output)
+    )
+    early = ours.post_layernorm(expected.hidden_states[1])
+    torch.testing.assert_close(ours(images, 1), (early, expected.pooler_output))
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "side"), [("siglip", "SiglipVisionModel", 14), ("dinov2", "Dinov2Model", 16)]
+    ("name", "kind", "side"), [("siglip2", "SiglipVisionModel", 14), ("dinov2", "Dinov2Model", 16)]
 )
 @torch.no_grad()
 def test_features_are_the_librarys_tokens_in_two_by_two_blocks_then_its_pooled_output(
@@ -70,10 +95,10 @@ def test_another_networks_weights_are_refused(toy_weights):
         make_encoder(EncoderConfig("dinov2", weights=str(toy_weights)))
 
 
-def test_without_the_extra_one_line_says_what_to_install(cli, monkeypatch):
+def test_without_the_extra_one_line_says_what_to_install(monkeypatch):
     monkeypatch.setattr(table, "find_spec", lambda _: None)
-    status, _, (error,) = cli("caption", SAMPLES / "cat.jpg", "--checkpoint", "best")
-    assert (status, ".[transformers]" in error) == (2, True)
+    with pytest.raises(UsageError, match=r"dinov2 needs .*\.\[transformers\]"):
+        make_encoder(EncoderConfig("dinov2"))
 
 
 def test_a_transformers_last_layer_can_be_tuned_and_is_stored(cli, toy_data, tmp_path):

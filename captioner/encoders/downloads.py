@@ -5,13 +5,13 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.error import HTTPError
 
-import torch
-from torch import Tensor
-
 from captioner.errors import CaptionerError, cause
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 log = logging.getLogger(__name__)
 
@@ -28,34 +28,48 @@ def hub_file(name: str, repository: str, revision: str, file: str = HUB_WEIGHTS)
     """From the cache, which asks no server and so works offline, or else from Hugging Face."""
     import huggingface_hub as hub
 
-    def fetch() -> str:
-        if isinstance(cached := hub.try_to_load_from_cache(repository, file, None, revision), str):
+    def fetch() -> Path:
+        if cached := cached_file(repository, revision, file):
             return cached
         try:  # with no network this fails at once, where the download would retry for long
             hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision))
         except Exception:  # a copy of `main` may serve: a checkpoint checks the weights' hash
-            if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
+            if cached := cached_file(repository, "main", file):
                 return cached
             raise
-        return hub.hf_hub_download(repository, file, revision=revision)
+        return Path(hub.hf_hub_download(repository, file, revision=revision))
 
-    url = f"https://huggingface.co/{repository}/resolve/{revision}/{file}"
-    return Path(_fetched(fetch, name, url, "HF_HUB_CACHE"))
+    return fetched(fetch, name, public_url(repository, revision, file), "HF_HUB_CACHE")
 
 
-def torch_hub_weights(name: str, url: str) -> Mapping[str, Tensor]:
-    def fetch() -> Mapping[str, Tensor]:
+def cached_file(repository: str, revision: str, file: str = HUB_WEIGHTS) -> Path | None:
+    import huggingface_hub as hub
+
+    found = hub.try_to_load_from_cache(repository, file, None, revision)
+    return Path(found) if isinstance(found, str) else None
+
+
+def public_url(repository: str, revision: str, file: str = HUB_WEIGHTS) -> str:
+    return f"https://huggingface.co/{repository}/resolve/{revision}/{file}"
+
+
+def torch_hub_weights(name: str, url: str) -> Mapping[str, "Tensor"]:
+    import torch
+
+    def fetch() -> Mapping[str, "Tensor"]:
         return torch.hub.load_state_dict_from_url(url, check_hash=True, weights_only=True)
 
-    return _fetched(fetch, name, url, "TORCH_HOME")
+    return fetched(fetch, name, url, "TORCH_HOME")
 
 
-def _fetched(fetch: Callable[[], T], name: str, url: str, cache_variable: str) -> T:
+def fetched(fetch: Callable[[], T], name: str, url: str, cache_variable: str) -> T:
     """The libraries try some requests again, but not all: not the download itself after a 503."""
     pauses = list(PAUSES)
     while True:
         try:
             return fetch()
+        except CaptionerError:
+            raise
         except Exception as error:  # each HTTP client has its own family of errors
             status, headers = _answer(error)
             if status not in BUSY or not pauses:

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from captioner.devices import has_bfloat16
 from captioner.encoders.base import Encoder, Weights
 from captioner.encoders.downloads import hub_file
-from captioner.encoders.weights import misfit, read_weights
+from captioner.encoders.parts import VISION
+from captioner.encoders.weights import misfit, read_weights, tower
 from captioner.errors import UsageError
 
 CPU_BATCH = 16
-VISION = "vision_model."  # starts the photo's weights, in a file that holds a text model too
 
 
 class HuggingFace(Encoder):
@@ -61,8 +61,7 @@ class HuggingFace(Encoder):
             raise UsageError(f"encoder.size must be a multiple of {patch} for {name}")
         self.read_colours()
         given = given or read_weights(hub_file(name, origin.model, origin.revision))
-        own = {k.removeprefix(VISION): v for k, v in given.items() if k.startswith(VISION)}
-        weights = {key: value.float() for key, value in (own or given).items()}
+        weights = {key: value.float() for key, value in tower(given, VISION).items()}
         kind: Any = transformers.MODEL_MAPPING[type(self.layout)]
         with _quietly():  # the library's loader, as it knows the names in the files of any version
             self.trunk, report = kind.from_pretrained(
@@ -123,14 +122,6 @@ class Listed(HuggingFace):
 
     def map_shape(self) -> tuple[int, ...]:
         return self.layout.hidden_size, *[self.config.size // self.layout.patch_size] * 2
-
-
-class Siglip(Listed):
-    mean = std = (0.5, 0.5, 0.5)
-
-    @cached_property
-    def layout(self) -> Any:
-        return transformers.SiglipVisionConfig()
 
 
 class Dinov2(Listed):

@@ -17,9 +17,11 @@ class Origin(NamedTuple):
     pooled: bool = False  # whether one vector for the whole photo follows its grid
     extra: str = ""  # the package that it needs, and our extra of the same name
     recipe: str = "default"
+    words: bool = False  # whether a text tower puts words in the space of its pooled vector
 
 
 BASE, CONVNET = "captioner.encoders.base:Encoder", "captioner.encoders.convnets:ConvNet"
+SIGLIP = "captioner.encoders.siglip:Siglip"
 
 ENCODERS = {
     "resnet50": Origin(
@@ -31,12 +33,19 @@ ENCODERS = {
     "resnet101": Origin(CONVNET),
     "vgg19": Origin(CONVNET),
     "siglip": Origin(
-        "captioner.encoders.huggingface:Siglip",
+        SIGLIP,
         "google/siglip-base-patch16-224",
         "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
         pooled=True,
-        extra="transformers",
         recipe="transformer",
+    ),
+    "siglip2": Origin(
+        SIGLIP,
+        "google/siglip2-base-patch16-224",
+        "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+        pooled=True,
+        recipe="transformer",
+        words=True,
     ),
     "dinov2": Origin(
         "captioner.encoders.huggingface:Dinov2",

@@ -1,0 +1,51 @@
+"""SigLIP's vision tower as an encoder. Its patches are the grid, and a stage is a block."""
+
+import torch
+from torch import Tensor
+
+from captioner.devices import has_bfloat16
+from captioner.encoders.base import Encoder, Weights
+from captioner.encoders.parts import VISION
+from captioner.encoders.towers import Layout, VisionTower
+from captioner.encoders.weights import load_into, read_part, tower
+from captioner.errors import UsageError
+
+CPU_BATCH = 8
+
+
+class Siglip(Encoder):
+    mean = std = (0.5, 0.5, 0.5)
+    layout = Layout()
+    trunk: VisionTower
+
+    def stage_count(self) -> int:
+        return self.layout.layers
+
+    def build(self, given: Weights | None) -> Weights:
+        name, origin = self.config.name, self.origin
+        if self.config.size % self.layout.patch:  # the last pixels would go unseen
+            raise UsageError(f"encoder.size must be a multiple of {self.layout.patch} for {name}")
+        own = tower(given, VISION) if given else read_part(name, origin, VISION)
+        with torch.device("meta"):
+            self.trunk = VisionTower(self.layout)
+        return load_into(self.trunk, own, self.config, "Hugging Face's")
+
+    def freeze(self, stages: int) -> None:
+        for part in (self.trunk.embeddings, self.trunk.encoder.layers[:stages]):
+            part.requires_grad_(False)
+
+    def map_shape(self) -> tuple[int, ...]:
+        return self.layout.width, *[self.config.size // self.layout.patch] * 2
+
+    def working_dtype(self) -> torch.dtype:
+        """bfloat16 is several times faster on a CPU. Weights that were rounded to it stay so."""
+        probe = self.trunk.head.probe
+        return torch.bfloat16 if not self.tunable and has_bfloat16(probe.device) else probe.dtype
+
+    def maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        dtype = self.working_dtype()
+        self.trunk.to(dtype)
+        parts = images.split(CPU_BATCH) if images.is_cpu else [images]
+        found = (self.trunk(part.to(dtype), self.stage) for part in parts)
+        patches, pooled = (torch.cat(own).float() for own in zip(*found, strict=True))
+        return patches.mT.unflatten(2, self.map_shape()[1:]), pooled
