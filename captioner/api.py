@@ -1,11 +1,11 @@
 """`Captioner` and `Translator`: a trained model, as a program uses it."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
 from captioner.data.images import Source, channels_last, describe, load_pixels
 from captioner.data.prefetch import streamed
+from captioner.data.regions import WHOLE, Box, as_region, spread
 from captioner.decoding.search import Hypothesis
 from captioner.decoding.steering import Steering
 from captioner.decoding.words import Result, by_word, total
@@ -21,10 +22,14 @@ from captioner.devices import choose_device
 from captioner.encoders.base import Encoder
 from captioner.errors import CaptionerError, UsageError
 from captioner.formats.checkpoint import Checkpoint
+from captioner.model.memory import Features
 from captioner.results import Caption, Translation
+from captioner.runtime.boxes import Grounding
+from captioner.runtime.choice import choose_model
 from captioner.runtime.forward import Pass, forward
 from captioner.runtime.int8 import Int8Encoder
 from captioner.runtime.model import Model, load_encoder
+from captioner.runtime.recent import Later, Recent
 from captioner.text.tokenizers import Tokenized
 from captioner.text.words import given_words
 
@@ -32,6 +37,12 @@ PHOTOS_AT_ONCE, SENTENCES_AT_ONCE = 16, 32
 NOTHING = Translation([], [], [], np.zeros((0, 0), np.float32), 0.0, [])
 
 R = TypeVar("R", bound=Result)
+
+
+class _Photo(NamedTuple):
+    image: Source
+    region: Box | None
+    pixels: Tensor
 
 
 class _Trained:
@@ -56,8 +67,7 @@ class _Trained:
         return self._model.config.searching(top, beam_size, **changes)
 
     def _given(self, text: str) -> Tokenized:
-        tokenizer = self._model.tokenizer
-        return tokenizer.encode(given_words(text, tokenizer.split))
+        return self._model.read(given_words(text, self._model.tokenizer.split))
 
     def _one_each(self, inputs: Any, texts: Sequence[str]) -> list[Tokenized]:
         if isinstance(texts, str) or _is_one(inputs) or not 0 < len(inputs) == len(texts):
@@ -72,11 +82,12 @@ class Captioner(_Trained):
         super().__init__(model)
         self._encoder = encoder
         self._encode = Int8Encoder(encoder) if fast else encoder.to(model.device)
+        self._recent = Recent[Features]()
 
     @classmethod
     def load(
         cls,
-        checkpoint: str | os.PathLike[str] = "soft",
+        checkpoint: str | os.PathLike[str] | None = None,
         *,
         device: str = "auto",
         encoder_weights: str | os.PathLike[str] | None = None,
@@ -84,10 +95,11 @@ class Captioner(_Trained):
     ) -> "Captioner":
         """Open a bundled model by name, a checkpoint file, or a run's folder.
 
+        The default is `best`, unless only an earlier model's encoder is given or can be had.
         `fast` runs the encoder on the CPU in int8, which changes some captions.
         """
         chosen = choose_device(device)
-        saved = Checkpoint.load(checkpoint, task="captioning")
+        saved = Checkpoint.load(choose_model(checkpoint, encoder_weights), task="captioning")
         return cls(Model.load(saved, chosen), load_encoder(saved, encoder_weights), fast)
 
     def caption(
@@ -103,15 +115,18 @@ class Captioner(_Trained):
         exclude: str | Iterable[str] | None = None,
         min_words: int | None = None,
         max_words: int | None = None,
+        region: Sequence[float] | str | None = None,
     ) -> Caption:
         """Describe a path, bytes, a PIL image, an array or a tensor.
 
         Search options left out are the checkpoint's. The caption starts with `prefix`, holds each
-        word or phrase of `include`, and holds none of `exclude` in any form.
+        word or phrase of `include`, and holds none of `exclude` in any form. A `region` is
+        (x0, y0, x1, y1), in fractions of the upright photo.
         """
         search = self._search(top, beam_size, length_penalty=length_penalty, location=location)
         steering = Steering.of(prefix, include, exclude, min_words, max_words)
-        return self._describe([self._read(image)], search, top, steering)[0]
+        part = None if region is None else as_region(region)
+        return self._describe([self._read(image, part)], search, top, steering)[0]
 
     def caption_many(
         self,
@@ -126,6 +141,7 @@ class Captioner(_Trained):
         exclude: str | Iterable[str] | None = None,
         min_words: int | None = None,
         max_words: int | None = None,
+        region: Sequence[float] | str | None = None,
     ) -> Iterator[Caption | CaptionerError]:
         """One result per image, in order, as they are ready. A bad file gives its error instead."""
         if _is_one(images):
@@ -133,14 +149,18 @@ class Captioner(_Trained):
         search = self._search(top, beam_size, length_penalty=length_penalty, location=location)
         steering = Steering.of(prefix, include, exclude, min_words, max_words)
         work = partial(self._describe, search=search, top=top, steering=steering)
-        return streamed(images, self._read, work, PHOTOS_AT_ONCE)
+        read = partial(self._read, region=None if region is None else as_region(region))
+        return streamed(images, read, work, PHOTOS_AT_ONCE)
 
     def explain(self, image: Source, text: str, *, location: str | None = None) -> Caption:
         """Show where the model looks for each word of the caption that you give."""
         given, search = self._given(text), self._search(1, None, location=location)
-        features = self._encode(self._pixels(image)[None])
-        fields = by_word(self._model.follow(features, given, search.location), given)
-        return Caption(image, **fields, _expected=self._model.expected_words(features)[0])
+        photo = self._read(image)
+        features = self._encode(photo.pixels[None])
+        found = self._model.follow(features, given, search.location)
+        return self._result(
+            photo, features, [(found, given)], *self._model.expected_words(features)
+        )
 
     def forward(
         self,
@@ -158,12 +178,9 @@ class Captioner(_Trained):
         features = self._encoder.exact(pixels).to(self._model.device)
         return forward(self._model.decoder, features, given, search.location)
 
-    def _pixels(self, image: Source) -> Tensor:
-        return torch.tensor(load_pixels(image, self._encoder.config.size))
-
     def _differentiable_pixels(self, image: Source) -> Tensor:
         """The pixels that `caption` would see. Their gradient is that of a resize in torch."""
-        pixels = self._pixels(image).float()
+        pixels = self._read(image).pixels.float()
         if not (isinstance(image, Tensor) and image.requires_grad):
             return pixels
         colours = channels_last(image)[..., :3].permute(2, 0, 1)[None].float().cpu()
@@ -172,24 +189,49 @@ class Captioner(_Trained):
         )
         return pixels + 255 * (resized - resized.detach())[0].permute(1, 2, 0)
 
-    def _read(self, image: Source) -> tuple[Source, Tensor]:
-        return image, self._pixels(image)
+    def _read(self, image: Source, region: Box | None = None) -> _Photo:
+        pixels = load_pixels(image, self._encoder.config.size, region or WHOLE)
+        return _Photo(image, region, torch.tensor(pixels))
 
     def _describe(
         self,
-        photos: list[tuple[Source, Tensor]],
+        photos: list[_Photo],
         search: SearchConfig,
         top: int,
         steering: Steering,
     ) -> list[Caption]:
-        images, pixels = zip(*photos, strict=True)
-        features = self._encode(torch.stack(pixels))
+        features = self._encode(torch.stack([photo.pixels for photo in photos]))
         found = self._model.write(features, search, top, steering)
         expected = map(steering.expected, self._model.expected_words(features))
         return [
-            _ranked(Caption(image, **by_word(*each), _expected=words) for each in own)
-            for image, own, words in zip(images, found, expected, strict=True)
+            self._result(photo, features[[p]], own, words)
+            for p, (photo, own, words) in enumerate(zip(photos, found, expected, strict=True))
         ]
+
+    def _result(
+        self,
+        photo: _Photo,
+        features: Features,
+        found: Sequence[tuple[Hypothesis, Tokenized]],
+        expected: Mapping[str, float],
+    ) -> Caption:
+        image, region, _ = photo
+        recall = self._recent.keep(
+            features, lambda: self._encode(self._read(image, region).pixels[None])
+        )
+
+        def ground(said: Hypothesis, text: Tokenized) -> Grounding:
+            (own,) = self._model.ground_one(recall(), [text], [torch.tensor(said.maps).flatten(1)])
+            return own.within(region) if region else own
+
+        def caption(said: Hypothesis, text: Tokenized) -> Caption:
+            fields = by_word(
+                said._replace(maps=spread(said.maps, region)) if region else said, text
+            )
+            later = Later(partial(ground, said, text))
+            return Caption(image, **fields, region=region, _ground=later, _expected=expected)
+
+        return _ranked(caption(*each) for each in found)
 
 
 class Translator(_Trained):

@@ -47,6 +47,10 @@ class DataConfig:
     mirror: bool = False  # also learn from each photo's mirror image
     cache: bool = True  # false: encode each photo anew whenever it is used
     crop: Annotated[Weight, Field(le=0.9)] = 0.0  # the most of each side that is cut off at random
+    fast: bool = False  # encode the photos in int8
+    paired: bool = True  # false: learn from --text-data alone, and use photos only to validate
+    text_per_epoch: Count = 0  # captions of --text-data, taken in turn; 0: all
+    text_noise: Annotated[Weight, Field(le=4)] = 1.0  # on their stand-ins for photos
     source: str = ""  # with `target`, the languages of a translation model
     target: str = ""
 
@@ -67,6 +71,8 @@ class ModelConfig:
     query_word: bool = True
     summary: Literal["mean", "pooled", "none"] = "mean"  # of a photo, known without attending
     feed_mean: bool = True  # the summary goes to every step, and not only to the first state
+    word_bank: Annotated[Count, Field(le=MAX_WIDTH)] = 0  # the width of its codes; 0: none
+    grounder_size: Annotated[Count, Field(le=1024)] = 0  # 0: none
     dropout: DropoutRate = 0.3
     channel_dropout: DropoutRate = 0.3
     word_dropout: DropoutRate = 0.1
@@ -84,6 +90,7 @@ class LossConfig:
     reinforce: Weight = 0.5  # λ_r
     entropy: Weight = 0.0  # λ_e
     boxes: Weight = 0.5  # with --boxes
+    grounder: Weight = 1.0  # likewise, for a model that has one
     reward: Weight = 0.0  # above 0, training is self-critical
     draws: Annotated[int, Field(ge=2, le=64)] = 5  # captions sampled for each photo's reward
     temperature: Annotated[FiniteFloat, Field(ge=0.1, le=2)] = 0.7  # of those samples
@@ -112,6 +119,8 @@ class SearchConfig:
     max_words: Words = 30
     no_repeat: Annotated[Count, Field(le=MAX_WORDS)] = 3  # no such n-gram comes twice; 0: any may
     location: Location = "likeliest"
+    tidy: bool = False  # in English: no thing is named twice, and no caption ends as in "with a"
+    certainty: Annotated[Weight, Field(le=1)] = 0.5  # that a word bank's name needs; 1: say none
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,24 @@
 """What `Captioner` and `Translator` return. The fields that both share are those of `Result`."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from captioner.data.images import Source, load_photo
+from captioner.data.regions import Box
 from captioner.decoding.words import Result
 from captioner.text.words import join_sentence
 from captioner.visual.entries import alignment_entry, photo_entry
 from captioner.visual.page import notebook_frame
+from captioner.visual.scene import Scene, View
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from captioner.runtime.boxes import Grounding
 
 DRAWN_PIXELS = 640
 
@@ -31,12 +38,34 @@ class _OfSentence:
 class Caption(Result, _OfPhoto):
     """A caption, and where the model looked for each word."""
 
-    def overlay(self) -> "Figure":
-        """The photo, then one panel per word. A path is read again, so it must still be there."""
+    region: Box | None = field(default=None, repr=False, kw_only=True)
+    """The part of the photo that it describes, if that is not the whole."""
+    _ground: Callable[[], "Grounding"] | None = field(default=None, repr=False, kw_only=True)
+
+    @property
+    def grounding(self) -> np.ndarray:
+        """Where each word is, (words, rows, columns). It is worked out when it is first used."""
+        return self._ground().maps if self._ground else self.attention
+
+    @property
+    def boxes(self) -> list[Box | None]:
+        """(x0, y0, x1, y1) in fractions of the photo, or None for a word that names nothing."""
+        return self._ground().boxes if self._ground else [None] * len(self.words)
+
+    @property
+    def absent(self) -> list[bool]:
+        """Marks the words that name a thing which the model does not find in the photo."""
+        return self._ground().absent if self._ground else [False] * len(self.words)
+
+    def overlay(self, show: str = "grounding", boxes: bool = False) -> "Figure":
+        """The photo, then one panel per word, with its "grounding" or its raw "attention".
+
+        A path is read again, so it must still be there.
+        """
         from captioner.visual.overlay import overlay  # matplotlib is slow to import
 
-        photo = load_photo(self.image, DRAWN_PIXELS)
-        return overlay(photo, self.text, self.words, self.attention, self.unknown)
+        scene = Scene.of(self, View(show, boxes))
+        return overlay(load_photo(self.image, DRAWN_PIXELS), scene)
 
     def _repr_html_(self) -> str:
         """A notebook shows the viewer. Like `overlay`, it reads a path again."""

@@ -3,6 +3,7 @@
 import argparse
 import os
 from pathlib import Path
+from typing import Any
 
 from captioner.cli import options
 from captioner.encoders.table import ENCODERS
@@ -18,7 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     options.add_languages(parser)
     add = parser.add_argument
-    add("--boxes", type=Path, metavar="PATH", help="teach attention from Flickr30k Entities' boxes")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "type": Path, "metavar": "PATH"}
+    add("--text-data", **several, help="captions with no photos: one a line, or id<TAB>caption")
+    add(
+        "--boxes", **several, help="teach where words are, from COCO's or Flickr30k Entities' boxes"
+    )
+    add("--wordnet", type=Path, metavar="DIR", help="put WordNet's things into the word bank")
     add("--recipe", metavar="NAME_OR_TOML", help=f"{', '.join(recipes())}, or a file")
     add("--init-from", metavar="CHECKPOINT", help="start from this model, and add the new words")
     names = f"{', '.join(ENCODERS)}, hf:OWNER/MODEL or timm:MODEL"
@@ -31,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="as model.dropout=0.5")
     add("--out", type=Path, metavar="DIR", help="the run's folder (default: runs/ATTENTION)")
     add("--resume", action="store_true", help="go on with the run in --out, if there is one")
+    options.add_fast(parser)
     options.add_hardware(parser)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from captioner.data.things import Quiz, Thing, quiz
 from captioner.model.memory import Inputs
 from captioner.model.packing import Packed, pack
 from captioner.text.tokenizers import START
@@ -32,9 +33,11 @@ class Example(NamedTuple):
     captions: list[list[int]]  # each from the start token to the end token
     weights: list[float]  # how much each caption counts in the loss
     targets: Sequence[Target] = ()
+    things: Sequence[Thing] = ()  # for a grounder
 
     def mirrored(self) -> "Example":
-        return self._replace(targets=[t._replace(cover=t.cover[:, ::-1]) for t in self.targets])
+        targets = [target._replace(cover=target.cover[:, ::-1]) for target in self.targets]
+        return self._replace(targets=targets, things=[*map(Thing.mirrored, self.things)])
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,14 @@ class Batch:
     weights: Tensor  # (N,)
     counts: Tensor  # (N,) 1, or 0 for a caption that only fills a place
     covers: Tensor | None  # (W, L) m_t, which is all 0 for a token with no boxes
+    quiz: Quiz | None = None
 
     def map(self, change: Callable[[Any], Any]) -> "Batch":
         """With each tensor changed, as by a move to a device."""
         names = ("inputs", "weights", "counts", "covers")
         parts = {name: change(part) for name in names if (part := getattr(self, name)) is not None}
-        return replace(self, captions=self.captions.map(change), **parts)
+        asked = self.quiz and self.quiz.map(change)
+        return replace(self, captions=self.captions.map(change), quiz=asked, **parts)
 
 
 def collate(
@@ -80,7 +85,10 @@ def collate(
     table[: len(examples)] = [[*islice(cycle(e.weights), width)] for e in examples]
     weights = torch.from_numpy(table).flatten()[packed.slots]
     counted = counts * (packed.lengths > 0).float()
-    return Batch(examples, inputs, packed, weights, counted, _covers(examples, packed, copies))
+    things = [example.things for example in examples] + [()] * (len(captions) - len(examples))
+    asked = quiz(things, random.Random(str([example.item for example in examples])))
+    covers = _covers(examples, packed, copies)
+    return Batch(examples, inputs, packed, weights, counted, covers, asked)
 
 
 def _rounded(size: int) -> int:

@@ -21,6 +21,7 @@ from captioner.data.photo_colours import OVERSHOOT, levels, to_bytes, to_rgb
 from captioner.data.photo_repair import repaired
 from captioner.data.photo_search import SUFFIXES as SUFFIXES
 from captioner.data.photo_search import find_photos as find_photos
+from captioner.data.regions import WHOLE, Box
 from captioner.errors import CaptionerError, cause
 
 log = logging.getLogger(__name__)
@@ -230,6 +231,10 @@ def _from_array(source: Any) -> Image.Image:
     return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
 
 
-def load_pixels(source: Source, size: int) -> np.ndarray:
-    """The whole photo squeezed into the encoder's square, never cropped: (size, size, 3) bytes."""
-    return np.asarray(load_photo(source, size).resize((size, size), Image.Resampling.BICUBIC))
+def load_pixels(source: Source, size: int, region: Box = WHOLE) -> np.ndarray:
+    """The photo, or a region of it, squeezed into the encoder's square: (size, size, 3) bytes."""
+    narrowest = max(1 / MAX_SIDE, min(region.right - region.left, region.bottom - region.top))
+    photo = load_photo(source, round(size / narrowest))
+    left, top, right, bottom = np.multiply(region, 2 * photo.size).tolist()
+    square = photo.resize((size, size), Image.Resampling.BICUBIC, (left, top, right, bottom))
+    return np.asarray(square)

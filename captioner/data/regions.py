@@ -1,10 +1,13 @@
 """A part of a photo, and the cells of a grid that it covers."""
 
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+
+from captioner.errors import UsageError
 
 
 class Box(NamedTuple):
@@ -21,6 +24,11 @@ class Region:
     """The union of some boxes."""
 
     boxes: tuple[Box, ...]
+
+    @property
+    def area(self) -> float:
+        """As a share of the photo."""
+        return float(self.cover((1, 1))[0, 0])
 
     def holds(self, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
         """Whether each crossing of those rows and columns is inside, (rows, columns)."""
@@ -47,3 +55,42 @@ def _pieces(cells: int, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     edges = np.union1d(lines, cuts)
     own = (lines[:-1, None] <= edges[:-1]) & (edges[:-1] < lines[1:, None])
     return edges[:-1], own * np.diff(edges) * cells
+
+
+WHOLE = Box(0.0, 0.0, 1.0, 1.0)
+
+
+def as_region(value: str | Sequence[float]) -> Box:
+    """From four numbers, or from the text X0,Y0,X1,Y1."""
+    try:
+        box = Box(*map(float, value.strip("()[] ").split(",") if isinstance(value, str) else value))
+    except (TypeError, ValueError):
+        raise UsageError(
+            f"a region is four numbers, X0,Y0,X1,Y1, not {reprlib.repr(value)}"
+        ) from None
+    if not (0 <= box.left < box.right <= 1 and 0 <= box.top < box.bottom <= 1):
+        raise UsageError(
+            "a region is in fractions of the photo, with 0 <= X0 < X1 <= 1 and "
+            f"0 <= Y0 < Y1 <= 1, not {','.join(f'{side:g}' for side in box)}"
+        )
+    return box
+
+
+def placed(box: Box, region: Box) -> Box:
+    """A box in a region, as a box in the whole photo."""
+    corner, size = np.array(region[:2]), np.subtract(region[2:], region[:2])
+    return Box(*(corner + np.reshape(box, (2, 2)) * size).ravel().tolist())
+
+
+def spread(maps: np.ndarray, region: Box) -> np.ndarray:
+    """Maps over a region, (T, rows, columns), on the same grid over the whole photo."""
+
+    def shares(cells: int, low: float, high: float) -> np.ndarray:
+        """Of each of the region's cells in each of the photo's, along one axis."""
+        edges, lines = np.linspace(low, high, cells + 1), np.linspace(0, 1, cells + 1)[:, None]
+        return np.diff(((lines - edges[:-1]) / np.diff(edges)).clip(0, 1), axis=0)
+
+    down, across = map(
+        shares, maps.shape[1:], (region.top, region.left), (region.bottom, region.right)
+    )
+    return (down @ maps @ across.T).astype(np.float32)

@@ -10,7 +10,7 @@ import numpy as np
 
 from captioner.decoding.keywords import keywords
 from captioner.decoding.search import Hypothesis
-from captioner.text.tokenizers import UNKNOWN, Tokenized
+from captioner.text.tokenizers import Tokenized
 from captioner.text.words import join_words
 
 
@@ -60,7 +60,7 @@ def by_word(found: Hypothesis, text: Tokenized) -> dict[str, Any]:
         "probabilities": np.exp(total(found.log_probs, text.spans)).tolist(),
         "attention": np.ascontiguousarray(mean(found.maps)),
         "log_prob": found.log_prob,
-        "unknown": [UNKNOWN in text.tokens[span.start : span.stop] for span in text.spans],
+        "unknown": text.unknown,
         "gates": mean(found.gates).ravel().tolist(),
         "truncated": found.truncated,
     }

@@ -13,9 +13,10 @@ from captioner.errors import CaptionerError, UsageError
 from captioner.formats import tensors
 from captioner.formats.paths import find_checkpoint
 from captioner.formats.tensors import NEWER, RENAMED_IN_2, Arrays, Format, prefixed, under
+from captioner.text.lexicon import Lexicon
 from captioner.text.tokenizers import SPECIALS, TOKENIZERS, Tokenizer
 
-FORMAT = Format("checkpoint", 2, {2: RENAMED_IN_2})
+FORMAT = Format("checkpoint", 3, {2: RENAMED_IN_2})
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Checkpoint:
     weights: Arrays = field(default_factory=dict)  # the decoder's
     training: Mapping[str, Any] = field(default_factory=dict)  # the data, epoch and scores
     name: str = ""  # the file that it was read from, for messages
+    lexicon: Lexicon | None = None
 
     @property
     def parameters(self) -> int:
@@ -43,8 +45,12 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         """The decoder is stored in half precision."""
         halves = {k: v.astype("f2") if v.dtype.kind == "f" else v for k, v in self.weights.items()}
-        arrays = prefixed("decoder.", halves) | prefixed("encoder.", self.encoder_weights)
-        FORMAT.write(path, arrays, self.header())
+        FORMAT.write(path, prefixed("decoder.", halves) | self.untrained(), self.header())
+
+    def untrained(self) -> dict[str, np.ndarray]:
+        """The arrays that are not the decoder's."""
+        bank = self.lexicon.arrays() if self.lexicon else {}
+        return prefixed("encoder.", self.encoder_weights) | prefixed("lexicon.", bank)
 
     def header(self) -> dict[str, Any]:
         sides = {"source": self.source_tokenizer, "target": self.tokenizer}
@@ -55,6 +61,7 @@ class Checkpoint:
             "tokenizer": {"name": self.tokenizer.name, "settings": self.tokenizer.settings},
             "encoders": [self.encoder] if self.encoder else [],
             "training": self.training,
+            **({"names": self.lexicon.words[len(self.tokenizer) :]} if self.lexicon else {}),
         }
 
     @classmethod
@@ -83,7 +90,12 @@ class Checkpoint:
         if not all(np.isfinite(value).all() for value in weights.values()):
             raise ValueError("its weights are not finite")
         tokenizer, training = kind(_vocabulary(vocabularies["target"])), dict(header["training"])
-        return cls(config, tokenizer, source, encoder, stored, weights, training, str(path))
+        lexicon = None
+        if config.model.word_bank:
+            words = [*tokenizer.vocabulary, *header["names"]]
+            lexicon = Lexicon.checked(words, under("lexicon.", arrays))
+        parts = source, encoder, stored, weights, training
+        return cls(config, tokenizer, *parts, str(path), lexicon)
 
 
 def read_config(header: Mapping[str, Any], path: Path) -> Config:

@@ -9,7 +9,7 @@ from captioner.formats.checkpoint import Checkpoint, read_config
 from captioner.formats.tensors import RENAMED_IN_2, Arrays, Format, prefixed, under
 
 RENAMED_IN_3 = {"objective.baseline": "objective.hard.baseline"}
-FORMAT = Format("run state", 3, {2: RENAMED_IN_2, 3: RENAMED_IN_3})
+FORMAT = Format("run state", 4, {2: RENAMED_IN_2, 3: RENAMED_IN_3})
 PARENT = "starting model"  # in a fingerprint: the digest of --init-from, or ""
 
 
@@ -36,14 +36,14 @@ class RunState:
     fingerprint: Mapping[str, str]  # tells other data from the same data in another folder
     progress: Progress
     arrays: Arrays  # the weights in full precision, the optimiser and the random states
-    # The vocabularies, and the encoder as the run began with it. Versions 1 and 2 lack them.
+    # The words, and the encoder as the run began with it. Versions 1 and 2 lack them.
     origin: Checkpoint | None
 
     def save(self, path: Path) -> None:
         assert self.origin
         header = self.origin.header() | {"config": self.config.settings()}
         header |= {"fingerprint": self.fingerprint, "progress": asdict(self.progress)}
-        stored = prefixed("origin/encoder.", self.origin.encoder_weights)
+        stored = prefixed("origin/", self.origin.untrained())
         FORMAT.write(path, {**self.arrays, **stored}, header)
 
     @classmethod

@@ -11,7 +11,8 @@ from captioner.model.cells import CELLS
 from captioner.model.family import design
 from captioner.model.hard import LOCATE, Locate, expectation
 from captioner.model.heads import Head
-from captioner.model.memory import Inputs, Memory
+from captioner.model.lexical import Evidence, Grounder
+from captioner.model.memory import Features, Inputs, Memory
 from captioner.model.packing import Packed
 from captioner.model.speedups import Dropout, Linear, SharedDropout, linear
 
@@ -70,6 +71,8 @@ class Decoder(nn.Module):
         self.output_bias = nn.Parameter(torch.zeros(vocabulary_size))
         self.output = None if config.tie_embeddings else Linear(embedding, vocabulary_size, False)
         nn.init.normal_(self.embedding.weight, std=embedding**-0.5)
+        self.evidence: Evidence | None = None  # these two come with a word bank
+        self.grounder: Grounder | None = None
 
     @property
     def feed_size(self) -> int:
@@ -94,7 +97,10 @@ class Decoder(nn.Module):
         """Do each input's work once. h_0 and c_0 come from the summary, as in Xu §3.1.2."""
         annotations, summary, shape, mask = self.annotate(inputs)
         keys = self.attention.keys(annotations)
-        memory = Memory(annotations, summary, shape, mask, keys, slots, width)
+        likeness = None
+        if self.evidence and isinstance(inputs, Features):
+            likeness = self.evidence.likeness(inputs)
+        memory = Memory(annotations, summary, shape, mask, keys, slots, width, likeness)
         hidden, cell = self.initial_state(summary).tensor_split([self.config.state_size], 1)
         from_mean = self.cell.from_mean
         bias = from_mean(summary) if from_mean else hidden.new_zeros(len(hidden), 1)
@@ -105,14 +111,19 @@ class Decoder(nn.Module):
         embedded = self.word_dropout(self.embedding(tokens))
         return Word(embedded, self.cell.from_word(embedded), self.attention.cue(embedded))
 
-    def logits(self, mixed: Tensor) -> Tensor:
+    def logits(self, mixed: Tensor, likeness: Tensor | None = None) -> Tensor:
         """Their softmax is p(y_t | a, y_<t), (N, V): L_o in Xu Eq. 7, and W_s in Luong Eq. 6."""
-        return linear(self.dropout(mixed), (self.output or self.embedding).weight, self.output_bias)
+        weight = (self.output or self.embedding).weight
+        logits = linear(self.dropout(mixed), weight, self.output_bias)
+        if self.evidence and likeness is not None:
+            return self.evidence(logits, mixed, likeness)
+        return logits
 
-    def guess(self, context: Tensor) -> Tensor:
+    def guess(self, context: Tensor, likeness: Tensor | None = None) -> Tensor:
         """log p(y | z): the output layer with no state and no last token, (N, V)."""
         hidden = context.new_zeros(len(context), self.config.state_size)
-        return self.logits(self.mix(context.new_zeros(()), hidden, context)).log_softmax(1)
+        mixed = self.mix(context.new_zeros(()), hidden, context)
+        return self.logits(mixed, likeness).log_softmax(1)
 
     def forward(self, inputs: Inputs, captions: Packed, locate: Locate) -> Unrolled:
         """Teacher forcing: each step is given the caption's own last token."""

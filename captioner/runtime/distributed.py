@@ -46,11 +46,14 @@ class World:
         if self.size > 1:
             distributed.barrier()
 
-    def averaging(self, module: nn.Module) -> nn.Module:
-        """The module, with its gradients averaged over the ranks."""
+    def averaging(self, module: nn.Module, some_idle: bool = False) -> nn.Module:
+        """The module, with its gradients averaged over the ranks.
+
+        `some_idle` says that a batch may leave some weights unused.
+        """
         if self.size == 1:
             return module
-        return nn.parallel.DistributedDataParallel(module)
+        return nn.parallel.DistributedDataParallel(module, find_unused_parameters=some_idle)
 
 
 ALONE = World()

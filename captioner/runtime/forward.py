@@ -42,7 +42,7 @@ def forward(decoder: Decoder, inputs: Inputs, texts: Sequence[Tokenized], locati
     return Pass(
         tokens=padded(captions.targets),
         mask=padded(captions.real),
-        logits=padded(decoder.logits(mixed)),
+        logits=padded(decoder.logits(mixed, memory.likeness_at(captions.rows))),
         attention=padded(seen.alpha).unflatten(2, memory.shape),
         hidden=padded(hidden),
         context=padded(seen.context),

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from captioner import files
 from captioner.encoders.base import Encoder
+from captioner.encoders.siglip import Siglip
 from captioner.errors import UsageError
 from captioner.model.memory import Features
 
@@ -29,12 +30,14 @@ class Int8Encoder:
             raise UsageError('--fast needs ONNX Runtime: pip install ".[fast]" in the clone')
         if not ranges_file(encoder).is_file():
             raise UsageError(
-                "--fast is calibrated for the last stage of the pretrained resnet50 and resnet18, "
-                "and this model has another encoder"
+                "--fast is calibrated for the pretrained siglip2, and the last stage of resnet50 "
+                "and resnet18; this model has another encoder"
             )
         self.encoder = encoder.cpu()
         digest = hashlib.sha256(ranges_file(encoder).read_bytes()).hexdigest()[:8]
         self.name = f"{ranges_file(encoder).stem}-{digest}-v{VERSION}"
+        if isinstance(encoder, Siglip):  # its graph depends on more than its weights
+            self.name += f"-{encoder.stage}-{encoder.config.size}"
         self.session = self._open(files.cache_root() / "fast" / f"{self.name}.onnx")
 
     def _open(self, path: Path) -> Any:
@@ -52,11 +55,14 @@ class Int8Encoder:
             return session()
 
     def _build(self) -> bytes:
-        from captioner.runtime.quantize import Graph
+        from captioner.runtime import quantize, quantize_vit
 
-        stored = safetensors.torch.load_file(ranges_file(self.encoder))
-        graph = Graph(self.encoder.trunk, {name: value.float() for name, value in stored.items()})
-        return graph.model().SerializeToString()
+        encoder, stored = self.encoder, safetensors.torch.load_file(ranges_file(self.encoder))
+        ranges = {name: value.float() for name, value in stored.items()}
+        if isinstance(encoder, Siglip):
+            graph = quantize_vit.Graph(encoder.trunk.float(), ranges)
+            return graph.model(encoder.stage, encoder.map_shape()[1]).SerializeToString()
+        return quantize.Graph(encoder.trunk, ranges).model().SerializeToString()
 
     def to(self, device: torch.device) -> Self:
         """It stays on the CPU."""
@@ -72,5 +78,6 @@ class Int8Encoder:
     def __call__(self, pixels: Tensor) -> Features:
         """As `Encoder` does. One photo at a time stays in the processor's cache."""
         images = self.encoder.normalise(pixels).contiguous().numpy()
-        maps = [self.session.run(None, {"images": image[None]})[0] for image in images]
-        return self.encoder.on_grid(torch.cat([*map(torch.from_numpy, maps)])).to(torch.half)
+        found = (self.session.run(None, {"images": image[None]}) for image in images)
+        outputs = (torch.cat([*map(torch.from_numpy, own)]) for own in zip(*found, strict=True))
+        return self.encoder.on_grid(*outputs).to(torch.half)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -20,10 +21,15 @@ from captioner.formats.checkpoint import FORMAT, Checkpoint
 from captioner.model.annotators import Annotator, PhotoAnnotator, SentenceAnnotator
 from captioner.model.decoder import Decoder
 from captioner.model.family import FAMILY
-from captioner.model.memory import Inputs
+from captioner.model.lexical import Evidence, Grounder
+from captioner.model.memory import Features, Inputs
+from captioner.model.packing import pack
 from captioner.model.steps import make_decoder
+from captioner.runtime.boxes import Grounding
+from captioner.runtime.grounding import asked, inferred
 from captioner.runtime.stepper import TorchStepper
-from captioner.text.tokenizers import SPECIALS, UNKNOWN, Tokenized
+from captioner.text.english import nouns
+from captioner.text.tokenizers import SPECIALS, START, UNKNOWN, Tokenized
 
 FREE = Steering()
 EXPECTED = 100  # words
@@ -76,6 +82,40 @@ class Model:
         stepper = TorchStepper(self.decoder, inputs.to(self.device), location)
         return self._some(follow(stepper, text.tokens))[0]
 
+    def read(self, words: Sequence[str]) -> Tokenized:
+        """A given caption, as the decoder follows it."""
+        return self.tokenizer.encode(words)
+
+    @torch.no_grad()
+    def ground(
+        self, features: Features, captions: Sequence[Sequence[Sequence[str]]], location: str
+    ) -> list[list[Grounding]]:
+        """Where the words of each photo's captions are."""
+        texts = [[*map(self.read, own)] for own in captions]
+        packed = pack([[[START, *text.tokens] for text in own] for own in texts]).to(self.device)
+        features = features.to(self.device)
+        seen = self.decoder(features, packed, self.decoder.locator(location)).seen
+        found = []
+        for p, own in enumerate(texts):
+            used = [seen.weights[packed.steps(p, c)] for c in range(len(own))]
+            found.append(self.ground_one(features[p : p + 1], own, used))
+        return found
+
+    @torch.no_grad()
+    def ground_one(
+        self, photo: Features, texts: Sequence[Tokenized], used: Sequence[torch.Tensor]
+    ) -> list[Grounding]:
+        """`used` has the weights that each text's tokens were said with, (T, L)."""
+        decoder, lexicon, photo = self.decoder, self.checkpoint.lexicon, photo.to(self.device)
+        used = [own.to(self.device) for own in used]
+        if decoder.grounder and lexicon:
+            return asked(decoder.grounder, lexicon, photo, texts, used)
+        return inferred(decoder, photo, texts, used, self._nouns)
+
+    @cached_property
+    def _nouns(self) -> frozenset[str]:
+        return frozenset(nouns(self.tokenizer.vocabulary))
+
     def _some(self, found: list[Hypothesis]) -> list[Hypothesis]:
         if not found:
             raise CaptionerError(f"{self.checkpoint.name or 'the model'}: its output is not finite")
@@ -89,7 +129,10 @@ class Model:
         """
         if not self.config.loss.bag_of_words:
             return [{} for _ in range(len(inputs))]
-        guessed = self.decoder.guess(self.decoder.annotate(inputs.to(self.device)).summary).exp()
+        memory, _ = self.decoder.start(
+            inputs.to(self.device), torch.arange(0, device=self.device), 1
+        )
+        guessed = self.decoder.guess(memory.summary, memory.likeness).exp()
         shares, tokens = guessed[:, len(SPECIALS) :].sort(descending=True)
         words = self.tokenizer.vocabulary[len(SPECIALS) :]
         likeliest = zip(tokens[:, :EXPECTED].tolist(), shares[:, :EXPECTED].tolist(), strict=True)
@@ -104,7 +147,12 @@ def new_decoder(checkpoint: Checkpoint) -> Decoder:
         annotator = SentenceAnnotator(config, len(source))
     else:
         annotator = PhotoAnnotator(config, checkpoint.encoder["width"])
-    return make_decoder(config, annotator, len(checkpoint.tokenizer))
+    decoder = make_decoder(config, annotator, len(checkpoint.tokenizer))
+    if lexicon := checkpoint.lexicon:
+        decoder.evidence = Evidence(config, lexicon, len(checkpoint.tokenizer))
+        if config.grounder_size:
+            decoder.grounder = Grounder(config, lexicon, checkpoint.encoder["width"])
+    return decoder
 
 
 def check_weights(checkpoint: Checkpoint) -> None:

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 import torch
-from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
+
+from captioner.runtime.graphs import RUNTIME, WEIGHT_LEVELS, Writer
 
 EVENING = 0.5  # the power: 1 suits the activations best, and 0 the weights
 FAINTEST = 0.01  # of a tensor's range: a channel that calibration never woke may yet speak
-WEIGHT_LEVELS = 63  # 7 bits, or sums of two products would overflow on processors without VNNI
 
 
 class Activation(NamedTuple):
@@ -55,14 +55,13 @@ def _is_block(module: nn.Module) -> bool:
     return hasattr(module, "downsample")
 
 
-class Graph:
+class Graph(Writer):
     """Builds the graph of a trunk whose batch norms are folded, from what `measure` found."""
 
     def __init__(self, trunk: nn.Module, ranges: Mapping[str, Tensor]) -> None:
+        super().__init__()
         self.layers: dict[str, Any] = dict(trunk.named_modules())
         self.ranges = ranges
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
 
     def model(self) -> onnx.ModelProto:
         """From `images`, (P, 3, size, size), to features, (P, C, side, side)."""
@@ -79,29 +78,22 @@ class Graph:
             branch, shortcut = self._block(name, x, channels[name])
             x = self._activation(name, channels[name])
             inputs = [*self._stored(branch), *self._stored(shortcut), *self._stored(x)[1:]]
-            self._node("QLinearAdd", inputs, x.name, domain="com.microsoft")
+            self.node("QLinearAdd", inputs, x.name, domain=RUNTIME)
         last = channels[blocks[-1]]
         terms = [
-            self._node("DequantizeLinear", self._stored(term))
+            self.node("DequantizeLinear", self._stored(term))
             for term in self._block(blocks[-1], x, last)
         ]
-        total = self._node("Relu", [self._node("Add", terms)])
-        self._node("Mul", [total, self._constant(last.view(-1, 1, 1))], "features")
-
-        ends = (
-            [helper.make_tensor_value_info(n, TensorProto.FLOAT, [None] * 4)]
-            for n in ("images", "features")
-        )
-        graph = helper.make_graph(self.nodes, "encoder", next(ends), next(ends), self.constants)
-        operators = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-        return helper.make_model(graph, opset_imports=operators, ir_version=8)
+        total = self.node("Relu", [self.node("Add", terms)])
+        self.node("Mul", [total, self.constant(last.view(-1, 1, 1))], "features")
+        return self.finished({"features": 4})
 
     def _stem(self, channels: Tensor) -> Activation:
         conv, pooled = self.layers["conv1"], self._activation("maxpool", channels)
         weights = conv.weight / channels.view(-1, 1, 1, 1), conv.bias / channels
-        x = self._node("Conv", ["images", *map(self._constant, weights)], **_geometry(conv))
-        x = self._node("QuantizeLinear", [x, *self._stored(pooled)[1:]])
-        self._node("MaxPool", [x], pooled.name, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+        x = self.node("Conv", ["images", *map(self.constant, weights)], **_geometry(conv))
+        x = self.node("QuantizeLinear", [x, *self._stored(pooled)[1:]])
+        self.node("MaxPool", [x], pooled.name, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
         return pooled
 
     def _block(self, name: str, x: Activation, channels: Tensor) -> tuple[Activation, Activation]:
@@ -126,9 +118,9 @@ class Graph:
         error = steps * scales.view(-1, 1, 1, 1) - weight
         bias = bias - error.sum((2, 3)) @ (x.mean / x.channels)
         stored = steps.to(torch.int8), scales, torch.zeros(len(scales), dtype=torch.int8)
-        inputs = [*self._stored(x), *map(self._constant, stored), *self._stored(out)[1:]]
-        inputs.append(self._constant((bias / scales / x.scale).round().int()))
-        self._node("QLinearConv", inputs, out.name, **_geometry(conv))
+        inputs = [*self._stored(x), *map(self.constant, stored), *self._stored(out)[1:]]
+        inputs.append(self.constant((bias / scales / x.scale).round().int()))
+        self.node("QLinearConv", inputs, out.name, **_geometry(conv))
         return out
 
     def _evened(self, *names: str) -> Tensor:
@@ -146,17 +138,7 @@ class Graph:
         return Activation(name, scale, round(below / scale), channels, mean)
 
     def _stored(self, x: Activation) -> list[str]:
-        return [x.name, self._constant(np.float32(x.scale)), self._constant(np.uint8(x.zero))]
-
-    def _constant(self, value: Any) -> str:
-        name = f"constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
-        return name
-
-    def _node(self, operator: str, inputs: list[str], name: str = "", **attributes: Any) -> str:
-        name = name or f"value{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
-        return name
+        return [x.name, self.constant(np.float32(x.scale)), self.constant(np.uint8(x.zero))]
 
 
 def _geometry(conv: nn.Conv2d) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class TorchStepper:
         self.state, glimpse = decoder.step(time, word, state, memory, self.locate)
         self.seen.append((glimpse.weights, glimpse.gate))
         mixed = decoder.mix(word.embedded, self.state.hidden, glimpse.context)
-        return decoder.logits(mixed).log_softmax(1, dtype=torch.float32)
+        return decoder.logits(mixed, memory.likeness_at()).log_softmax(1, dtype=torch.float32)
 
     def best(self, log_probs: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Only these few values leave the device at each step."""

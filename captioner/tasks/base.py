@@ -1,6 +1,7 @@
 """What training and evaluation ask of a task."""
 
 import hashlib
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,16 +14,19 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from captioner.config import Config, SearchConfig
-from captioner.data.batches import Example
-from captioner.data.dataset import Hints
+from captioner.data.batches import Example, epoch_batches
+from captioner.data.dataset import WHOLE, Hints
 from captioner.data.inputs import InputSet
+from captioner.data.stand_ins import StandIns
 from captioner.encoders.base import Encoder
 from captioner.errors import CaptionerError, UsageError, name_all
 from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
 from captioner.metrics.scorer import Scorer
+from captioner.model.memory import Inputs
 from captioner.runtime.distributed import ALONE, World
 from captioner.runtime.model import Model
+from captioner.text.lexicon import Lexicon
 from captioner.text.tokenizers import SPECIALS, Tokenizer
 
 BEAMS_AT_ONCE = 300
@@ -66,7 +70,7 @@ class EvalSet(ABC):
     @abstractmethod
     def maps_figure(self, item: int, maps: Labelled) -> Figure: ...
 
-    # Only one task has each of the next three.
+    # Only one task has each of these.
 
     def read_predictions(self, source: Any, hints: Hints) -> list[str]:
         raise UsageError("--predictions takes captions of photos")
@@ -77,7 +81,15 @@ class EvalSet(ABC):
     def source_lengths(self) -> np.ndarray:
         raise UsageError("--lengths is for translation models")
 
-    def attention_scores(self, model: Model, boxes: Any, location: str) -> dict[str, Any]:
+    def label_scores(self, texts: Sequence[str]) -> dict[str, float]:
+        """In place of all other scores, where the references are labels."""
+        raise NotImplementedError
+
+    def invention_scores(self, texts: Sequence[str], boxes: Any) -> dict[str, Any]:
+        """On what `read_boxes` gave."""
+        raise NotImplementedError
+
+    def map_scores(self, model: Model, boxes: Any, location: str) -> dict[str, Any]:
         """On what `read_boxes` gave."""
         raise NotImplementedError
 
@@ -93,6 +105,40 @@ class Corpus:
     fingerprint: dict[str, str]  # tells other data from the same data in another folder
     record: dict[str, Any]  # what a checkpoint says of its data
     encoder: Encoder | None = None
+    texts: StandIns | None = None  # captions with no photos
+
+    def batches(self, epoch: int) -> list[list[Example]]:
+        """A batch has photos or stand-ins, as their grids differ. Those follow the `inputs`."""
+        train, data = self.origin.config.train, self.origin.config.data
+        seed = f"{train.seed}/{epoch}"
+        batches = epoch_batches(self.examples, train.batch_size, seed)
+        if texts := self.texts:
+            count = min(data.text_per_epoch or len(texts), len(texts))
+            order = np.random.default_rng(train.seed).permutation(len(texts))
+            items = order.take(range(epoch * count, (epoch + 1) * count), mode="wrap").tolist()
+            own = [Example(len(self.inputs) + i, [[*texts.caption(i)]], [1.0]) for i in items]
+            batches += epoch_batches(own, train.batch_size, seed)
+            random.Random(seed).shuffle(batches)
+        return batches
+
+    def batch(self, items: Sequence[int], epoch: int) -> Inputs:
+        if self.texts and items[0] >= len(self.inputs):
+            return self.texts.batch([item - len(self.inputs) for item in items], epoch)
+        return self.inputs.batch(items, epoch)
+
+
+@dataclass(frozen=True)
+class Extras:
+    """The files that a photo model may be trained with, beside its dataset."""
+
+    boxes: Sequence[Path] = ()
+    texts: Sequence[Path] = ()
+    wordnet: Path | None = None
+    encoder_weights: PathLike | None = None
+    lexicon: Lexicon | None = None  # that of a run that resumes
+
+
+NO_EXTRAS = Extras()
 
 
 class Task(ABC):
@@ -111,8 +157,7 @@ class Task(ABC):
         parent: Checkpoint | None = None,
         device: torch.device | str = "cpu",
         world: World = ALONE,
-        boxes: Path | None = None,
-        encoder_weights: PathLike | None = None,
+        extras: Extras = NO_EXTRAS,
     ) -> Corpus:
         """`parent` has the words and the encoder of the model that training starts from."""
 
@@ -122,7 +167,7 @@ class Task(ABC):
     def choose_split(self, wanted: str | None) -> str:
         """The default is test, or else val."""
         split = wanted or ("test" if "test" in self.splits else "val")
-        if split not in self.splits:
+        if split not in self.splits and not (split == WHOLE and self.splits):
             advice = f"; try --split {' or '.join(self.splits)}" if self.splits else ""
             raise self.error(f"has no {split} split{advice}")
         return split

@@ -7,33 +7,47 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import normalize
 
 from captioner.config import Config
 from captioner.data.batches import Example, Target
-from captioner.data.boxes import Grounded, matched, read_boxes
+from captioner.data.boxes import Grounded, is_coco, matched, read_boxes
 from captioner.data.checks import Finding, checked, examine, warn_of
 from captioner.data.dataset import SPLITS, Dataset, Hints, Photo, split_by_name
 from captioner.data.feature_cache import FeatureCache
 from captioner.data.fetching import in_any_order, part_of
-from captioner.data.inputs import CachedFeatures, Pixels
+from captioner.data.inputs import CachedFeatures, InputSet, Pixels
+from captioner.data.instances import read_instances
 from captioner.data.readers.layouts import read_datasets
+from captioner.data.readers.texts import read_texts, share_out
+from captioner.data.regions import Region
+from captioner.data.stand_ins import make_stand_ins
+from captioner.data.things import things_of
 from captioner.encoders.base import Encoder
 from captioner.encoders.table import make_encoder
+from captioner.encoders.words import WordEncoder
 from captioner.errors import CaptionerError
 from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
 from captioner.metrics.captions import Cider, Sentence
+from captioner.model.memory import Features
 from captioner.runtime.distributed import ALONE, World
+from captioner.runtime.int8 import Int8Encoder
 from captioner.runtime.model import load_encoder
-from captioner.tasks.base import Corpus, Task, fingerprint
+from captioner.tasks.base import NO_EXTRAS, Corpus, Extras, Task, fingerprint
 from captioner.tasks.photo_set import PhotoSet
+from captioner.tasks.word_bank import make_lexicon
 from captioner.text.tokenizers import Tokenized, Tokenizer
+from captioner.text.wordnet import WordNet
 from captioner.text.words import fold
 
 log = logging.getLogger(__name__)
 
 CAPTIONS_TOGETHER = 8  # of one photo, so that a photo with hundreds cannot swamp a batch
+GLANCE = 256  # photos, which are enough to find their mean
 LEAST_AGREEMENT = 0.05  # so that no caption is ignored
 
 
@@ -57,47 +71,70 @@ class Captioning(Task):
         parent: Checkpoint | None = None,
         device: torch.device | str = "cpu",
         world: World = ALONE,
-        boxes: Path | None = None,
-        encoder_weights: PathLike | None = None,
+        extras: Extras = NO_EXTRAS,
     ) -> Corpus:
         config, (train, val) = self.config, self._train_and_val(world)
-        grounded = read_boxes(boxes, train) if boxes else {}
-        if boxes and not grounded:
-            raise CaptionerError(f"{boxes}: has no boxes for any training photo")
+        scenes = read_texts(extras.texts)
+        if scenes:
+            held_out = [photo for photo in self.dataset.photos if photo.split != "train"]
+            train, scenes = share_out(scenes, train, [*held_out, *val])
+        grounded, categories = _boxes(extras.boxes, train)
+        wordnet = WordNet(extras.wordnet) if extras.wordnet else None
         words = {photo.path: [*map(self._words, photo.captions)] for photo in train}
-        captions = [caption for own in words.values() for caption in own]
+        texts = [[*map(self._words, scene.captions)] for scene in scenes]
+        captions = [caption for own in (*words.values(), *texts) for caption in own]
         tokenizer = self.extend(parent.tokenizer if parent else None, captions)
         if long := sum(len(caption) > config.data.max_words for caption in captions):
             log.warning("%d captions are cut at data.max_words = %d", long, config.data.max_words)
 
-        encoder = load_encoder(parent, encoder_weights) if parent else make_encoder(config.encoder)
-        if config.train.encoder_lr:
-            encoder = encoder.thawed(config.train.frozen_stages)
+        encoder = self._encoder(parent, extras.encoder_weights)
         inputs, validation = self._inputs(train, val, encoder.to(device), world)
+        lexicon = extras.lexicon or (parent.lexicon if parent else None)
+        if config.model.word_bank:
+            # With no training photos, those of the validation set show where photos lie.
+            seen = inputs if train else validation.inputs
+            assert seen
+            photos = embeddings(seen, encoder, len(seen) if texts else min(len(seen), GLANCE))
+            embed, width = WordEncoder(config.encoder.name), config.model.word_bank
+            parts = embed, width, photos.mean(0).numpy(), wordnet, lexicon
+            lexicon = make_lexicon(tokenizer.vocabulary, captions, *parts)
 
         cider = Cider([Sentence.of(caption) for caption in own] for own in words.values())
         examples = []
         for i, photo in enumerate(inputs.photos):
+            boxed, things = grounded.get(photo.path, []), []
+            if lexicon and config.model.grounder_size:
+                things = things_of(boxed, categories.get(photo.path, {}), lexicon, encoder.grid)
             for first in range(0, len(words[photo.path]), CAPTIONS_TOGETHER):
                 together = words[photo.path][first : first + CAPTIONS_TOGETHER]
-                texts = [tokenizer.encode(own[: config.data.max_words]) for own in together]
+                read = [tokenizer.encode(own[: config.data.max_words]) for own in together]
                 weights = consensus(together, cider, config.loss.consensus)
-                looks = box_targets(texts, grounded.get(photo.path, []), encoder.grid)
-                examples.append(Example(i, [text.framed for text in texts], weights, looks))
+                looks = box_targets(read, boxed, encoder.grid)
+                examples.append(Example(i, [text.framed for text in read], weights, looks, things))
         record = self.record(photos=len(inputs), captions=sum(len(e.captions) for e in examples))
-        if boxed := sum(len(example.targets) for example in examples):
-            record["words_with_boxes"] = boxed
-        if boxes:
-            log.info("%d words of %d photos have boxes", boxed, len(grounded))
+        if count := sum(len(example.targets) for example in examples):
+            record["words_with_boxes"] = count
+        if extras.boxes:
+            log.info("%d words of %d photos have boxes", count, len(grounded))
 
-        # Boxes follow the photos, so a run without any keeps the fingerprint of its photos alone.
-        taught = [*_contents(inputs.photos), *grounded.values()]
-        marks = fingerprint(taught, _contents(validation.photos)) | {
-            "encoder": encoder.weights_hash
-        }
+        # Boxes and text follow the photos, so a run without any keeps its photos' fingerprint.
+        taught = [*_contents(inputs.photos), *grounded.values(), *scenes]
+        marks = fingerprint(taught, _contents(validation.photos))
+        marks["encoder"] = encoder.weights_hash
+        stand_ins = None
+        if lexicon and texts:
+            paired = [words[photo.path] for photo in inputs.photos]
+            stand_ins = make_stand_ins(texts, paired, photos, tokenizer, lexicon, config.data)
+            record |= {"text_data": [path.name for path in extras.texts], "texts": len(stand_ins)}
+            log.info("%d captions have no photos", len(stand_ins))
         stored = parent.encoder_weights if parent else {}
-        origin = Checkpoint(config, tokenizer, None, encoder.identity(), stored)
-        return Corpus(origin, inputs, examples, validation, marks, record, encoder)
+        origin = Checkpoint(config, tokenizer, None, encoder.identity(), stored, lexicon=lexicon)
+        return Corpus(origin, inputs, examples, validation, marks, record, encoder, stand_ins)
+
+    def _encoder(self, parent: Checkpoint | None, weights: PathLike | None) -> Encoder:
+        config = self.config
+        encoder = load_encoder(parent, weights) if parent else make_encoder(config.encoder)
+        return encoder.thawed(config.train.frozen_stages) if config.train.encoder_lr else encoder
 
     def _words(self, text: str) -> list[str]:
         """Interned, since COCO's six million words are some thirty thousand strings."""
@@ -112,6 +149,8 @@ class Captioning(Task):
             train = [photo for photo in train if split_by_name(photo.path) != "val"]
             if val:
                 log.info("there is no validation split: holding out %d training photos", len(val))
+        if not self.config.data.paired and val:
+            return [], val[: self.config.data.max_val]
         self.check_splits(len(train), len(val))
         return train, val[: self.config.data.max_val]
 
@@ -122,13 +161,37 @@ class Captioning(Task):
         if not self.config.cached:
             validation = PhotoSet(val, inputs=Pixels(in_any_order(val), size), encoder=encoder)
             return Pixels(in_any_order(train), size, data.crop, data.mirror), validation
-        cache = FeatureCache(encoder, encoder.cache_identity())
+        encode = Int8Encoder(encoder) if data.fast else encoder
+        cache = FeatureCache(encode, encode.cache_identity())
         if world.size > 1:
             cache.fill(train, data.mirror, world.rank, world.size)
             cache.fill(val, False, world.rank, world.size)
             world.wait()
-        inputs, held_out = cache.features(train, data.mirror), cache.features(val)
+        inputs = cache.features(train, data.mirror) if train else Pixels([], size)
+        held_out = cache.features(val)
         return inputs, PhotoSet(held_out.photos, inputs=held_out)
+
+
+def _boxes(
+    paths: Sequence[Path], photos: Sequence[Photo]
+) -> tuple[dict[Path, list[Grounded]], dict[Path, dict[str, Region]]]:
+    """The photos' captions that have boxes, and their categories where the boxes are COCO's."""
+    grounded, categories = {}, {}
+    for path in paths:
+        if not (found := read_boxes(path, photos)):
+            raise CaptionerError(f"{path}: has no boxes for any training photo")
+        grounded |= found
+        categories |= read_instances(path, photos) if is_coco(path) else {}
+    return grounded, categories
+
+
+@torch.no_grad()
+def embeddings(inputs: InputSet, encoder: Encoder, count: int) -> Tensor:
+    """The pooled vectors of `count` evenly spread photos, each of length 1."""
+    items = np.linspace(0, len(inputs), count, endpoint=False).astype(int).tolist()
+    batches = (inputs.batch(items[first : first + 64]) for first in range(0, count, 64))
+    features = (own if isinstance(own, Features) else encoder(own) for own in batches)
+    return normalize(torch.cat([own.pooled[:, 0].float().cpu() for own in features]), dim=1)
 
 
 def _usable(dataset: Dataset, world: World = ALONE) -> Dataset:

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from captioner.api import translation, translations
 from captioner.config import Config, DataConfig, SearchConfig
 from captioner.data.batches import Example
-from captioner.data.dataset import SPLITS, Hints
+from captioner.data.dataset import SPLITS, WHOLE, Hints
 from captioner.data.inputs import Sentences
 from captioner.data.readers.parallel import Pair, read_pairs
 from captioner.errors import UsageError
@@ -22,7 +22,16 @@ from captioner.formats.checkpoint import Checkpoint
 from captioner.metrics.translations import TranslationScorer
 from captioner.runtime.distributed import ALONE, World
 from captioner.runtime.model import Model
-from captioner.tasks.base import Corpus, EvalSet, Labelled, Task, fingerprint, search_batches
+from captioner.tasks.base import (
+    NO_EXTRAS,
+    Corpus,
+    EvalSet,
+    Extras,
+    Labelled,
+    Task,
+    fingerprint,
+    search_batches,
+)
 from captioner.text.tokenizers import SentenceTokenizer
 from captioner.text.words import fold, split_sentence
 from captioner.visual.alignment import alignments
@@ -39,15 +48,15 @@ class Translating(Task):
         self.splits = [split for split in SPLITS if self.pairs[split]]
 
     def eval_set(self, split: str) -> "SentenceSet":
-        return SentenceSet(self.pairs[split], self.config.data)
+        pairs = [pair for own in self.splits if split in (own, WHOLE) for pair in self.pairs[own]]
+        return SentenceSet(pairs, self.config.data)
 
     def corpus(
         self,
         parent: Checkpoint | None = None,
         device: torch.device | str = "cpu",
         world: World = ALONE,
-        boxes: Path | None = None,
-        encoder_weights: PathLike | None = None,
+        extras: Extras = NO_EXTRAS,
     ) -> Corpus:
         limits = self.config.data
         pairs = [[*map(self._words, pair)] for pair in self.pairs["train"]]

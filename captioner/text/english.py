@@ -1,6 +1,6 @@
 """The little that we know of English. On other languages' words it has little effect."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,14 +13,15 @@ FUNCTION_WORDS = frozenset(
     toward towards two four five six under underneath up very was were what where which while who
     whilst with within without do does doing wear wears wearing""".split()  # noqa: SIM905
 )
+DETERMINERS = frozenset({"a", "an", "the", "his", "her", "its", "their", "some", "two", "three"})
 BEFORE_A_NAME = ("with", "at", "near", "by", "beside", "behind", "past", "toward", "towards")
 # They have plurals, yet call for another noun after them.
-_NO_THING = {"group", "couple", "crowd", "pair", "bunch", "green", "orange", "white", "black"}
+NO_THING = {"group", "couple", "crowd", "pair", "bunch", "green", "orange", "white", "black"}
 
 
 def nouns(vocabulary: Sequence[str]) -> list[str]:
     """The singular nouns, as far as spelling tells: they have a plural there, and no -ing form."""
-    known = {*vocabulary} - FUNCTION_WORDS - _NO_THING
+    known = {*vocabulary} - FUNCTION_WORDS - NO_THING
 
     def is_noun(word: str) -> bool:
         plural = {f"{word}s", f"{word}ren", f"{word[:-1]}ies", word.replace("man", "men")} - {word}
@@ -28,6 +29,21 @@ def nouns(vocabulary: Sequence[str]) -> list[str]:
         return word in known and bool(known & plural) and not known & verb
 
     return [*filter(is_noun, vocabulary)]
+
+
+def things(words: Sequence[str], nouns: Collection[str]) -> list[bool]:
+    """Which of a caption's folded words name a thing, for a model that has no word bank."""
+
+    def is_noun(word: str) -> bool:
+        return word in nouns or word.removesuffix("s").replace("men", "man") in nouns
+
+    def names(before: str, word: str, after: str) -> bool:
+        closed = not after or after in FUNCTION_WORDS or after.endswith("ing")
+        alone = before in DETERMINERS and closed and after != "and"  # unlike "a black and"
+        plain = word not in FUNCTION_WORDS and word not in NO_THING
+        return plain and (alone or (is_noun(word) and not is_noun(after)))
+
+    return [*map(names, ["", *words], words, [*words[1:], ""])]
 
 
 @cache

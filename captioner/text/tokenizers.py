@@ -23,6 +23,11 @@ class Tokenized(NamedTuple):
     def framed(self) -> list[int]:
         return [START, *self.tokens, END]
 
+    @property
+    def unknown(self) -> list[bool]:
+        """For each word."""
+        return [UNKNOWN in self.tokens[span.start : span.stop] for span in self.spans]
+
 
 @dataclass(frozen=True)
 class Tokenizer:

@@ -12,6 +12,7 @@ from captioner.formats.checkpoint import Checkpoint
 from captioner.runtime.distributed import World
 from captioner.runtime.model import Model, new_decoder
 from captioner.tasks.base import Corpus
+from captioner.text.lexicon import Lexicon
 from captioner.training.losses import Objective
 from captioner.training.self_critical import SelfCritic
 
@@ -25,6 +26,8 @@ class Learner(nn.Module):
         self.config = config = origin.config
         self.decoder = new_decoder(origin)
         self.decoder.output_bias.data = _log_frequencies(corpus)
+        if origin.lexicon:
+            self.decoder.embedding.weight.data += _meanings(origin.lexicon, self.decoder.embedding)
         own = self.decoder.state_dict()
         # New words follow the parent's in the vocabulary, so their rows keep their fresh values.
         for name, value in to_tensors(parent.weights if parent else {}).items():
@@ -64,8 +67,18 @@ class Learner(nn.Module):
         return replace(self.model.snapshot(), encoder=tuned.identity(), encoder_weights=weights)
 
 
+def _meanings(lexicon: Lexicon, embedding: nn.Embedding) -> Tensor:
+    """What moves random embeddings most of the way to the word bank's: alike words start alike."""
+    count, width = embedding.weight.shape
+    known = torch.tensor(lexicon.vectors[:count, :width])
+    known = nn.functional.normalize(known / (known.std(0) + 1e-6).sqrt(), dim=1)
+    return nn.functional.pad(known, (0, width - known.shape[1])) - 0.7 * embedding.weight.data
+
+
 def _log_frequencies(corpus: Corpus) -> Tensor:
     """As the output's first bias, this spares the model learning how common each token is."""
     counts = Counter(token for e in corpus.examples for own in e.captions for token in own[1:])
+    for scene in corpus.texts.scenes if corpus.texts else ():
+        counts.update(scene[0][1:])
     smoothed = torch.tensor([counts[token] + 1.0 for token in range(len(corpus.origin.tokenizer))])
     return (smoothed / smoothed.sum()).log()

@@ -4,12 +4,16 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision.ops import generalized_box_iou_loss
 
 from captioner.config import LossConfig
 from captioner.data.batches import Batch
-from captioner.model.decoder import Decoder
+from captioner.data.things import Quiz
+from captioner.model.decoder import Decoder, Unrolled
 from captioner.model.hard import TINY, HardTraining, Locate, entropy, expectation
-from captioner.model.memory import Memory
+from captioner.model.lexical import Found
+from captioner.model.memory import Features, Memory
 from captioner.model.packing import Packed
 from captioner.model.speedups import round_rows, target_and_mean
 from captioner.runtime.distributed import ALONE, World
@@ -17,14 +21,17 @@ from captioner.runtime.distributed import ALONE, World
 
 def log_likelihoods(
     decoder: Decoder,
-    mixed: Tensor,
+    run: Unrolled,
     captions: Packed,
     policy: Callable[[Tensor], Tensor] = lambda logits: logits,
 ) -> tuple[Tensor, Tensor]:
     """log p(y | a) for each caption, and the same for evenly drawn tokens, for label smoothing."""
     # Rounded here, the spare rows are cut from two vectors, and not from the (W, V) logits.
-    found = target_and_mean(policy(decoder.logits(round_rows(mixed))), round_rows(captions.targets))
-    said, any_token = (captions.sum_steps(values[: len(mixed)]) for values in found)
+    logits = decoder.logits(
+        round_rows(run.mixed), run.memory.likeness_at(round_rows(captions.rows))
+    )
+    found = target_and_mean(policy(logits), round_rows(captions.targets))
+    said, any_token = (captions.sum_steps(values[: len(run.mixed)]) for values in found)
     return said, any_token
 
 
@@ -38,7 +45,7 @@ def doubly_stochastic_penalty(
 
 def bag_of_words(decoder: Decoder, memory: Memory, captions: Packed) -> Tensor:
     """−Σ_t log p(y_t | summary) for each caption: its tokens, from the input alone."""
-    log_probs = decoder.guess(memory.summary).float()  # (P, V)
+    log_probs = decoder.guess(memory.summary, memory.likeness).float()  # (P, V)
     places = memory.owners[captions.rows] * log_probs.shape[1] + captions.targets
     return -captions.sum_steps(log_probs.flatten().index_select(0, places))
 
@@ -46,6 +53,20 @@ def bag_of_words(decoder: Decoder, memory: Memory, captions: Packed) -> Tensor:
 def box_loss(alpha: Tensor, covers: Tensor, captions: Packed) -> Tensor:
     """−Σ_t log Σ_i α_ti m_ti for each caption, over the tokens that have boxes m_t."""
     return -captions.sum_steps(covers.any(1) * ((alpha * covers).sum(1) + TINY).log())
+
+
+def grounder_loss(found: Found, quiz: Quiz) -> Tensor:
+    """For each photo, the mean over its questions of how far off the cells and the box are."""
+    there = quiz.covers.any(2)
+    cells = F.binary_cross_entropy_with_logits(found.logits, quiz.covers, reduction="none").mean(2)
+    # A small thing has few cells, so its map as a whole must also fall inside.
+    inside = (found.log_likelihood.softmax(2) * quiz.covers).sum(2)
+    box = generalized_box_iou_loss(found.boxes, quiz.boxes) + (found.boxes - quiz.boxes).abs().sum(
+        2
+    )
+    absent = F.softplus(found.logits.amax(2))
+    each = 4 * cells + torch.where(there, box - (inside + 0.01).log(), 0.3 * absent)
+    return (each * quiz.asked).sum(1) / quiz.asked.sum(1).clamp(min=1)
 
 
 class Objective(nn.Module):
@@ -65,9 +86,10 @@ class Objective(nn.Module):
         locate: Locate = expectation
         if self.hard:
             sampling, locate = self.hard.choose(captions)
-        memory, _, (alpha, locations, _, _), mixed = decoder(batch.inputs, captions, locate)
+        run = decoder(batch.inputs, captions, locate)
+        memory, _, (alpha, locations, _, _), _ = run
 
-        log_likelihood, any_token = log_likelihoods(decoder, mixed, captions)
+        log_likelihood, any_token = log_likelihoods(decoder, run, captions)
         loss = -torch.lerp(log_likelihood, any_token, config.label_smoothing)
         if config.bag_of_words:
             loss = loss + config.bag_of_words * bag_of_words(decoder, memory, captions)
@@ -77,6 +99,9 @@ class Objective(nn.Module):
             loss = loss + config.penalty * penalty
         if config.boxes and batch.covers is not None:
             loss = loss + config.boxes * box_loss(alpha, batch.covers, captions)
+        if decoder.grounder and batch.quiz and isinstance(batch.inputs, Features):
+            found = decoder.grounder(batch.inputs, batch.quiz.words)
+            loss = loss + config.grounder * memory.by_row(grounder_loss(found, batch.quiz))
         if self.hard:
             loss = loss + self.hard.loss(sampling, alpha, locations, captions, log_likelihood)
 

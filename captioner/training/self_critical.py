@@ -75,9 +75,9 @@ class SelfCritic:
             baseline = (rewards.sum(1, keepdim=True) - rewards) / (config.draws - 1)
 
         captions = pack(sampled).to(inputs.device)
-        mixed = decoder(inputs, captions, decoder.locator(self.search.location)).mixed
+        run = decoder(inputs, captions, decoder.locator(self.search.location))
         policy = partial(self._as_sampled, first_steps=captions.sizes[0])
-        log_probs, _ = log_likelihoods(decoder, mixed, captions, policy)
+        log_probs, _ = log_likelihoods(decoder, run, captions, policy)
         advantages = (rewards - baseline).flatten().to(inputs.device)[captions.slots]
         counts = batch.counts[0]
         rows, reward = self.world.total(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from captioner.config import Config, DataConfig, TrainConfig
 from captioner.encoders.table import ENCODERS, find_encoder
@@ -17,17 +17,27 @@ from captioner.model.family import annotation_width, design
 FREE = ("model.dropout", "model.channel_dropout", "model.word_dropout", "encoder.weights")
 
 
+class Given(NamedTuple):
+    """Which of these flags a run has."""
+
+    boxes: bool = False
+    text_data: bool = False
+    wordnet: bool = False
+
+
 def configure(
-    recipe: PathLike | None, settings: Mapping[str, Any], parent: Config | None, boxes: bool
+    recipe: PathLike | None, settings: Mapping[str, Any], parent: Config | None, given: Given
 ) -> Config:
     """The starting model's settings or the defaults, then the recipe, then the given settings."""
     asked = Config().updated(settings)
     usual = (
         "translation" if asked.task == "translation" else find_encoder(asked.encoder.name).recipe
     )
+    if given.text_data or given.wordnet:
+        usual = "word-bank"
     base = _inherited(parent) if parent else Config()
     config = load_recipe(recipe or ("finetune" if parent else usual), base).updated(settings)
-    refuse(_conflicts(config, bool(parent), boxes))
+    refuse(_conflicts(config, bool(parent), given))
     if config.encoder.weights:  # the checkpoint must find the file from any folder
         config = config.updated({"encoder.weights": os.path.abspath(config.encoder.weights)})
     return config
@@ -46,12 +56,14 @@ def language_conflicts(data: DataConfig) -> list[tuple[object, str]]:
     ]
 
 
-def _conflicts(config: Config, has_parent: bool, boxes: bool) -> list[tuple[object, str]]:
+def _conflicts(config: Config, has_parent: bool, given: Given) -> list[tuple[object, str]]:
     """What can be wrong with settings that are each in range."""
     model, data, parts = config.model, config.data, design(config.model)
     sentences = config.task == "translation"
     width = annotation_width(model) or sentences * model.state_size
     pooling = " or ".join(name for name, origin in ENCODERS.items() if origin.pooled)
+    with_words = " or ".join(name for name, origin in ENCODERS.items() if origin.words)
+    boxes = given.boxes
     return [
         *language_conflicts(data),
         (
@@ -79,6 +91,24 @@ def _conflicts(config: Config, has_parent: bool, boxes: bool) -> list[tuple[obje
             "--boxes needs a model that attends to photos",
         ),
         (boxes and data.crop, "--boxes does not go with data.crop"),
+        (
+            model.word_bank and (sentences or not find_encoder(config.encoder.name).words),
+            f"a word bank, as --text-data and --wordnet use, needs photos and --encoder {with_words}",
+        ),
+        (
+            (given.text_data or given.wordnet or model.grounder_size) and not model.word_bank,
+            "--text-data, --wordnet and model.grounder_size need a model with model.word_bank",
+        ),
+        (model.grounder_size and not (boxes or has_parent), "a new grounder needs --boxes"),
+        (
+            given.text_data and (config.loss.reward or model.summary != "pooled"),
+            "--text-data needs model.summary = pooled, and does not go with loss.reward",
+        ),
+        (
+            (given.text_data or data.fast) and (sentences or not config.cached),
+            "--text-data and --fast need the photos' features from the cache",
+        ),
+        (not (data.paired or given.text_data), "data.paired = false needs --text-data"),
     ]
 
 

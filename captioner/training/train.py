@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,12 @@ from captioner.data.dataset import Hints
 from captioner.errors import UsageError
 from captioner.files import PathLike, as_paths
 from captioner.formats.checkpoint import Checkpoint
+from captioner.formats.paths import DEFAULT, EARLIER_BEST
+from captioner.formats.recipe import load_recipe
+from captioner.formats.run_state import RunState
+from captioner.runtime.choice import choose_model
 from captioner.training.run import Run
-from captioner.training.settings import check_fit, configure
+from captioner.training.settings import Given, check_fit, configure
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +37,10 @@ def train(
     lr: float | None = None,
     seed: int | None = None,
     set: Mapping[str, Any] | Iterable[str] = (),
-    boxes: PathLike | None = None,
+    boxes: PathLike | Iterable[PathLike] | None = None,
+    text_data: PathLike | Iterable[PathLike] | None = None,
+    wordnet: PathLike | None = None,
+    fast: bool = False,
     limit: int | None = None,
     images: PathLike | None = None,
     image_column: str | None = None,
@@ -50,16 +58,24 @@ def train(
         "encoder": {"name": encoder, "weights": encoder_weights and os.fspath(encoder_weights)},
         "model": {"attention": attention},
         "train": {"epochs": epochs, "batch_size": batch_size, "lr": lr, "seed": seed},
-        "data": {"limit": limit, "source": source, "target": target},
+        "data": {"limit": limit, "source": source, "target": target, "fast": fast or None},
     }
     settings = {key: value for key, value in flatten(flags).items() if value is not None}
     settings |= _settings(set)
 
+    @cache  # so that any change of model is announced once
     def begin() -> Checkpoint | None:
-        return Checkpoint.load(init_from) if init_from else None
+        if init_from != DEFAULT:
+            return Checkpoint.load(init_from) if init_from else None
+        asked = (load_recipe(recipe) if recipe else Config()).updated(settings)
+        usual = Run(Path("runs", asked.model.attention))
+        if resume and not out and usual.began_from_earlier_best():  # whose head named the folder
+            return Checkpoint.load(EARLIER_BEST)
+        return Checkpoint.load(choose_model(DEFAULT, encoder_weights, asked.encoder.name))
 
     def configured(parent: Checkpoint | None) -> Config:
-        return configure(recipe, settings, parent.config if parent else None, bool(boxes))
+        given = Given(bool(boxes), bool(text_data), bool(wordnet))
+        return configure(recipe, settings, parent.config if parent else None, given)
 
     run = Run(Path(out) if out else Path("runs", configured(begin()).model.attention))
     resuming = resume and run.state.exists()
@@ -74,6 +90,7 @@ def train(
     from captioner.runtime.distributed import joined
     from captioner.runtime.model import check_weights
     from captioner.tasks import read_task
+    from captioner.tasks.base import Extras
     from captioner.training.trainer import Trainer
 
     if parent and not resuming:
@@ -84,9 +101,15 @@ def train(
         task = read_task(as_paths(data), hints, config)
         with run.claimed(config, resume) if world.leads else nullcontext():
             world.wait()
-            corpus = task.corpus(
-                parent, chosen, world, Path(boxes) if boxes else None, encoder_weights
+            origin = RunState.load(run.state).origin if resuming else None
+            extras = Extras(
+                as_paths(boxes or ()),
+                as_paths(text_data or ()),
+                Path(wordnet) if wordnet else None,
+                encoder_weights,
+                origin.lexicon if origin else None,
             )
+            corpus = task.corpus(parent, chosen, world, extras)
             sizes = len(corpus.inputs), len(corpus.validation), len(corpus.origin.tokenizer)
             log.info(f"%d {task.unit} to train on, %d to validate on, %d words", *sizes)
             Trainer(run, corpus, chosen, None if resuming else parent, world).fit()

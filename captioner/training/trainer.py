@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from captioner.data.batches import Batch, Example, collate, epoch_batches
+from captioner.data.batches import Batch, Example, collate
 from captioner.data.inputs import shows_mirror
 from captioner.data.prefetch import ahead
 from captioner.devices import random_state, restore_random_state, to_arrays, to_tensors
@@ -43,7 +43,7 @@ class Trainer:
         self.device, self.world = device, world
         torch.manual_seed(self.config.train.seed)
         self.learner = Learner(corpus, world, parent).to(device)
-        self.averaged = world.averaging(self.learner)
+        self.averaged = world.averaging(self.learner, bool(self.learner.decoder.grounder))
         self.optimizer = Optimizer(self.learner.decoder, self.learner.encoder, self.config.train)
         self.fingerprint = corpus.fingerprint | {PARENT: parent.digest() if parent else ""}
         self.progress = Progress()
@@ -72,16 +72,14 @@ class Trainer:
         self._finish_epoch()
 
     def batches(self) -> list[list[Example]]:
-        train = self.config.train
-        seed = f"{train.seed}/{self.progress.epoch}"
-        return epoch_batches(self.corpus.examples, train.batch_size, seed)
+        return self.corpus.batches(self.progress.epoch)
 
     def load(self, examples: list[Example]) -> Batch:
         """This rank's share of a batch, with all its tensors built. It runs in a thread, ahead."""
         # Every rank must take every step, so one with no share runs an example that does not count.
         share, epoch = list(self.world.share(examples)), self.progress.epoch
         own = share or examples[:1]
-        inputs = self.corpus.inputs.batch([example.item for example in own], epoch)
+        inputs = self.corpus.batch([example.item for example in own], epoch)
         if self.config.data.mirror:
             own = [e.mirrored() if shows_mirror(e.item, epoch) else e for e in own]
         # Spare photos would cost whole runs of the encoder, so pixels are never padded.
