@@ -93,7 +93,7 @@ def _conflicts(config: Config, has_parent: bool, given: Given) -> list[tuple[obj
         (boxes and data.crop, "--boxes does not go with data.crop"),
         (
             model.word_bank and (sentences or not find_encoder(config.encoder.name).words),
-            f"a word bank, as --text-data and --wordnet use, needs photos and --encoder {with_words}",
+            f"a word bank, for --text-data or --wordnet, needs photos and --encoder {with_words}",
         ),
         (
             (given.text_data or given.wordnet or model.grounder_size) and not model.word_bank,

@@ -103,8 +103,8 @@ def train(
             world.wait()
             origin = RunState.load(run.state).origin if resuming else None
             extras = Extras(
-                as_paths(boxes or ()),
-                as_paths(text_data or ()),
+                as_paths(boxes) if boxes else (),
+                as_paths(text_data) if text_data else (),
                 Path(wordnet) if wordnet else None,
                 encoder_weights,
                 origin.lexicon if origin else None,
