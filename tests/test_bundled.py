@@ -13,19 +13,18 @@ CAT = Image.open(SAMPLES / "cat.jpg").convert("RGB")
 
 @pytest.fixture(scope="module", params=["soft", "hard", "best"])
 def model(request):
-    if request.param == "best":
-        pytest.importorskip("transformers")
     return Captioner.load(request.param)
 
 
 @pytest.fixture(scope="module")
 def soft():
-    return Captioner.load()
+    return Captioner.load("soft")
 
 
 def test_they_are_small():
-    assert {name: path.stat().st_size < 15e6 for name, path in bundled().items()} == {
+    assert {name: path.stat().st_size < 25e6 for name, path in bundled().items()} == {
         "best": True,
+        "best-1": True,
         "hard": True,
         "soft": True,
     }

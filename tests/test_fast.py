@@ -31,12 +31,12 @@ def test_int8_features_are_near_the_float_ones_and_the_graph_is_built_once(name,
 
 def test_a_damaged_graph_is_built_again(like_windows):  # noqa: F811
     photo = SAMPLES / "photographer.jpg"
-    in_use = Captioner.load(fast=True)
+    in_use = Captioner.load("soft", fast=True)
     before = in_use.caption(photo)
     assert "man" in before.words
     (graph,) = (cache_root() / "fast").glob("resnet50*")
     graph.write_bytes(graph.read_bytes()[:1000])
-    assert Captioner.load(fast=True).caption(photo).log_prob == before.log_prob
+    assert Captioner.load("soft", fast=True).caption(photo).log_prob == before.log_prob
     assert graph in like_windows
 
 

@@ -140,6 +140,13 @@ def test_the_whole_file_in_the_cache_serves_unless_it_is_damaged(server):
     check()
 
 
+def test_asking_whether_it_can_be_had_downloads_nothing(server, tmp_path):
+    (tmp_path / "cache").touch()
+    assert not parts.can_download("net", "some/net", COMMIT, "vision.")
+    (tmp_path / "cache").unlink()
+    assert (parts.can_download("net", "some/net", COMMIT, "vision."), server.sent) == (True, 0)
+
+
 def test_each_failure_gets_its_own_line(server, tmp_path, monkeypatch):
     with pytest.raises(CaptionerError, match="has no weights named audio"):
         fetch("audio.")

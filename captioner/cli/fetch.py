@@ -9,6 +9,7 @@ from captioner.cli import options
 from captioner.errors import UsageError
 from captioner.formats.checkpoint import Checkpoint
 from captioner.outputs.records import printable
+from captioner.runtime.choice import choose_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +27,8 @@ def run(args: argparse.Namespace) -> int:
     if args.out and os.path.lexists(args.out):
         raise UsageError(f"{args.out}: already exists; choose another --out")
 
-    saved = Checkpoint.load(args.checkpoint, "captioning")
+    name = choose_model(args.checkpoint, args.encoder_weights)
+    saved = Checkpoint.load(name, "captioning")
 
     from captioner.devices import to_arrays
     from captioner.runtime.model import load_encoder
@@ -34,5 +36,5 @@ def run(args: argparse.Namespace) -> int:
     encoder = load_encoder(saved, args.encoder_weights)
     if args.out:
         replace(saved, encoder_weights=to_arrays(encoder.weights)).save(args.out)
-    print(f"{printable(str(args.out or args.checkpoint))} is ready for use offline")
+    print(f"{printable(str(args.out or name))} is ready for use offline")
     return 0

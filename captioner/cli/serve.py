@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from captioner import __version__
 from captioner.cli import options
 from captioner.errors import CaptionerError, cause, refuse
+from captioner.runtime.choice import choose_model
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="NAME_OR_PATH",
-        help="soft (default), hard, best, a file, or a run's folder; several go side by side",
+        help="best (default), soft, hard, a file, or a run's folder; several go side by side",
     )
     add("--review", type=Path, metavar="FILE.csv", help="review what `caption --output` wrote")
     add("--images", type=Path, metavar="DIR", help="where its photos are, if they are not found")
@@ -59,7 +60,7 @@ def _caption(args: argparse.Namespace) -> None:
 
         models = {
             name: Captioner.load(name, **options.hardware(args))
-            for name in dict.fromkeys(args.checkpoint or ["soft"])
+            for name in dict.fromkeys(args.checkpoint or [choose_model(None, args.encoder_weights)])
         }
         if "*" in (hosts := _hosts(listener, args.host)):
             log.warning("there is no login: whoever can reach %s can use the models", args.host)

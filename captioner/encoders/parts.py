@@ -10,7 +10,7 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -18,8 +18,12 @@ from typing import IO
 import huggingface_hub as hub
 from filelock import FileLock, Timeout
 from huggingface_hub import constants
-from huggingface_hub import utils as hub_utils
 from huggingface_hub.file_download import repo_folder_name
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    are_progress_bars_disabled,
+    build_hf_headers,
+    hf_raise_for_status,
+)
 from safetensors import SafetensorError, safe_open
 from tqdm import tqdm
 
@@ -84,6 +88,20 @@ def is_cached(repository: str, revision: str, prefix: str) -> bool:
     return bool(_is_sound(part) or _whole(repository, revision) or _whole(repository, "main"))
 
 
+def can_download(name: str, repository: str, revision: str, prefix: str) -> bool:
+    """Whether the server gives the file's header, and the cache can be written."""
+
+    def probe() -> None:
+        _plan(hub.hf_hub_url(repository, HUB_WEIGHTS, revision=revision), prefix)
+        _lock_file(part_path(repository, revision, prefix)).touch()
+
+    try:
+        fetched(probe, name, public_url(repository, revision), "HF_HUB_CACHE")
+    except CaptionerError:
+        return False
+    return True
+
+
 def part_path(repository: str, revision: str, prefix: str) -> Path:
     """In the model's folder of the hub's cache, so that it is moved and deleted with the rest."""
     folder = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repository, repo_type="model"))
@@ -110,12 +128,17 @@ def _is_sound(path: Path, checksum: int | None = None) -> bool:
         return False
 
 
+def _lock_file(path: Path) -> Path:
+    """In a folder that now exists."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (path.parents[2] / "snapshots").mkdir(exist_ok=True)  # or the hub's tools call it corrupted
+    return path.with_suffix(".lock")
+
+
 @contextmanager
 def _turn(name: str, path: Path) -> Iterator[None]:
     """One process downloads while the others wait. A killed one's lock goes with it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    (path.parents[2] / "snapshots").mkdir(exist_ok=True)  # or the hub's tools call it corrupted
-    lock = FileLock(path.with_suffix(".lock"))
+    lock = FileLock(_lock_file(path))
     try:
         held = lock.acquire(timeout=0)
     except Timeout:
@@ -155,25 +178,25 @@ def _download(name: str, url: str, header: bytes, spans: list[range], partial: P
             file.write(header)
         done, start = file.seek(0, os.SEEK_END), len(header)
         log.info("%s: downloading %.0f MB of weights, once", name, max(total - done, 0) / 1e6)
-        hidden = hub_utils.are_progress_bars_disabled() or None  # None hides it from a pipe
+        hidden = are_progress_bars_disabled() or None  # None hides it from a pipe
         with tqdm(
             desc=name, total=total, initial=done, unit="B", unit_scale=True, disable=hidden
         ) as bar:
             for span in spans:
-                _append(url, span[max(done - start, 0) :], file, bar)
+                _append(url, span[max(done - start, 0) :], file, bar.update)
                 start += len(span)
         file.flush()
         os.fsync(file.fileno())
 
 
-def _append(url: str, span: range, file: IO[bytes], bar: "tqdm[None]") -> None:
+def _append(url: str, span: range, file: IO[bytes], advance: Callable[[int], object]) -> None:
     """A connection that breaks is made again, for as long as that brings more bytes."""
     pauses = list(PAUSES)
     while span:
         try:
             for chunk in _read(url, span):
                 file.write(chunk)
-                bar.update(len(chunk))
+                advance(len(chunk))
                 span, pauses = span[len(chunk) :], list(PAUSES)
         except OSError:  # the disk's, or a refusal, which `fetched` knows what to do with
             raise
@@ -185,13 +208,13 @@ def _append(url: str, span: range, file: IO[bytes], bar: "tqdm[None]") -> None:
 
 def _read(url: str, span: range) -> Iterator[bytes]:
     """Just these bytes, even from a server that ignores the range and sends the whole file."""
-    headers = hub_utils.build_hf_headers()
+    headers = build_hf_headers()
     headers |= {"Range": f"bytes={span.start}-{span.stop - 1}", "Accept-Encoding": "identity"}
     timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
     with hub.get_session().stream(
         "GET", url, headers=headers, timeout=timeout, follow_redirects=True
     ) as response:
-        hub_utils.hf_raise_for_status(response)
+        hf_raise_for_status(response)
         sent = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
         place = int(sent[1]) if sent else 0
         if place <= span.start:

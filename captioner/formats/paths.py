@@ -1,11 +1,13 @@
 """Finding a checkpoint that is named as a bundled model, a file or a run's folder."""
 
+import hashlib
 import os
 from pathlib import Path
 
 from captioner.errors import CaptionerError
 
 BEST, STATE, METRICS = "best.safetensors", "state.safetensors", "metrics.jsonl"  # in a run's folder
+DEFAULT, EARLIER_DEFAULT, EARLIER_BEST = "best", "soft", "best-1"  # bundled models
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the bundled models inside the package; a checkout holds them beside it.
@@ -32,3 +34,9 @@ def find_checkpoint(name_or_path: str | os.PathLike[str]) -> Path:
     if not os.path.isfile(path):
         raise CaptionerError(f"{path}: no such checkpoint (bundled models: {', '.join(models)})")
     return path
+
+
+def file_digest(name_or_path: str | os.PathLike[str]) -> str:
+    """What a job's note knows a checkpoint by."""
+    with find_checkpoint(name_or_path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:12]

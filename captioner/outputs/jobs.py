@@ -5,6 +5,7 @@ done, and under which settings. The user may edit and reorder the rows: a job on
 """
 
 import hashlib
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +16,30 @@ from typing import Any
 from captioner import files
 from captioner.errors import CaptionerError, UsageError, cause
 from captioner.formats.job_note import JobNote
+from captioner.formats.paths import DEFAULT, EARLIER_BEST, bundled, file_digest
 from captioner.outputs.rows import key, survey
+
+log = logging.getLogger(__name__)
+
+
+def model_to_resume(path: Path) -> str | None:
+    """The bundled model that the job in this file began with, by the name that it had then."""
+    if not (path.exists() and _note(path).exists()):
+        return None
+    digest = JobNote.load(_note(path)).settings.get("checkpoint")
+    for name in bundled():
+        if file_digest(name) == digest:
+            return DEFAULT if name == EARLIER_BEST else name
+    raise UsageError(f"{path}: cannot resume: give the --checkpoint that it began with")
+
+
+def _note(path: Path) -> Path:
+    return path.with_name(f".{path.name}.job")
+
+
+def _is_upgrade(before: object, now: object) -> bool:
+    """Whether these digests are of the earlier `best` and of today's."""
+    return before != now and (before, now) == (file_digest(EARLIER_BEST), file_digest(DEFAULT))
 
 
 class Job:
@@ -24,7 +48,7 @@ class Job:
     ) -> None:
         """A CSV file has a `header`, and JSON Lines has none."""
         self.path, self.images, self.settings, self.header = path, images, settings, header
-        self.note = path.with_name(f".{path.name}.job")
+        self.note = _note(path)
         self.done, self.failed = 0, False
         self._names = hashlib.sha256()  # of the photos that are done
         self._written: Counter[str] = Counter()  # rows that the file has of photos that are not
@@ -100,6 +124,8 @@ class Job:
         self.failed = note.failed
         # An older note lacks the settings that came later, which were all off.
         before = {name: None if now else now for name, now in self.settings.items()} | note.settings
+        if upgraded := _is_upgrade(before.get("checkpoint"), self.settings.get("checkpoint")):
+            del before["checkpoint"]
         changes = [
             f"{name} was {value}, is now {self.settings.get(name)}"
             for name, value in before.items()
@@ -118,3 +144,6 @@ class Job:
         except ValueError as error:
             advice = "undo that edit, or start again with --overwrite"
             raise UsageError(f"{self.path}: cannot resume: {error}; {advice}") from None
+        if upgraded and self.done < len(self.images):
+            text = "%s: began with the model that is now %s, and goes on with the new %s"
+            log.warning(text, self.path, EARLIER_BEST, DEFAULT)
