@@ -97,4 +97,4 @@ def test_wording_by_hand():
         "a red hat and a red ball",
         "a man with a",
     ]
-    assert wording(captions) == {"bad_endings": 50, "repeats": 25, "distinct": 75}
+    assert wording(captions) == {"bad_endings": 50, "repeats": 25, "named_twice": 0, "distinct": 75}

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from captioner.data.shards import Packed
 
 SPLITS = ("train", "val", "test")
+WHOLE = "all"  # in place of a split
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -40,7 +41,7 @@ class Dataset:
     repeats: int = 0  # rows of shards that the checks joined to an earlier row of their photo
 
     def split(self, name: str) -> list[Photo]:
-        return [photo for photo in self.photos if photo.split == name]
+        return [photo for photo in self.photos if name in (photo.split, WHOLE)]
 
     def add(self, other: "Dataset") -> None:
         self.formats += [name for name in other.formats if name not in self.formats]

@@ -22,6 +22,8 @@ from captioner.text.tokenizers import START
 
 BATCH = 32  # photos
 
+Steps = list[list[list[np.ndarray]]]  # of each word of each caption of each photo
+
 
 @torch.no_grad()
 def attention_scores(
@@ -37,9 +39,8 @@ def attention_scores(
         own = [boxes[inputs.photos[item].path] for item in batch]
         features = inputs.batch(batch).to(model.device, torch.float32)
         _, run, steps = _read(model, location, features, [[g.words for g in each] for each in own])
-        weights = run.seen.weights.unflatten(1, inputs.grid).numpy(force=True)
         captions += [caption for each in own for caption in each]
-        maps += [np.stack([weights[w].mean(0) for w in words]) for each in steps for words in each]
+        maps += [words for each in _by_word(run, steps, inputs.grid) for words in each]
 
         # A phrase's last word is taken for its noun. Each noun ends a caption of its own.
         nouns = [(p, phrase.words[-1]) for p, each in enumerate(own) for phrase in each[0].phrases]
@@ -56,11 +57,24 @@ def attention_scores(
     }
 
 
+def attention_maps(
+    model: Model, location: str, features: Features, captions: Sequence[Sequence[list[str]]]
+) -> list[list[np.ndarray]]:
+    """Of each caption of each photo, (words, rows, columns)."""
+    _, run, steps = _read(model, location, features, captions)
+    return _by_word(run, steps, features.grid)
+
+
+def _by_word(run: Unrolled, steps: Steps, grid: tuple[int, int]) -> list[list[np.ndarray]]:
+    weights = run.seen.weights.unflatten(1, grid).numpy(force=True)
+    return [[np.stack([weights[w].mean(0) for w in words]) for words in own] for own in steps]
+
+
 def _read(
     model: Model, location: str, features: Features, captions: Sequence[Sequence[list[str]]]
-) -> tuple[Packed, Unrolled, list[list[list[np.ndarray]]]]:
-    """With no end token. Also gives the steps of each word of each caption of each photo."""
-    texts = [[model.tokenizer.encode(words) for words in own] for own in captions]
+) -> tuple[Packed, Unrolled, Steps]:
+    """With no end token. Also gives each word's steps."""
+    texts = [[model.read(words) for words in own] for own in captions]
     packed = pack([[[START, *text.tokens] for text in own] for own in texts]).to(features.device)
     steps = [
         [[packed.steps(p, c)[span] for span in text.spans] for c, text in enumerate(own)]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from captioner.data.boxes import Grounded, Phrase
+from captioner.data.regions import Region
 
 SIZES = {"small": (0.0, 0.1), "medium": (0.1, 0.4), "large": (0.4, math.inf)}  # of the photo
 
@@ -30,14 +31,16 @@ class Scores(NamedTuple):
 def score_phrase(maps: np.ndarray, phrase: Phrase) -> Scores:
     """`maps` are the whole caption's, and each sums to 1."""
     blind, last = maps.mean(0), phrase.words[-1]
-    cover, centres = phrase.region.cover(blind.shape), phrase.region.centres(blind.shape)
+    cover = phrase.region.cover(blind.shape)
     inside = (maps * cover).sum((1, 2))
-
-    def peak(weights: np.ndarray) -> float:
-        return centres[weights == weights.max()].mean()  # equal peaks share the score
-
+    peaks = (peak_inside(own, phrase.region) for own in (maps[last], blind, np.ones(blind.shape)))
     shares = inside[phrase.words].max(), inside[last], (blind * cover).sum(), cover.mean()
-    return Scores(*map(float, (*shares, peak(maps[last]), peak(blind), centres.mean())))
+    return Scores(*map(float, (*shares, *peaks)))
+
+
+def peak_inside(weights: np.ndarray, region: Region) -> float:
+    """Whether the highest cell's centre is inside. Equal peaks share the score."""
+    return float(region.centres(weights.shape)[weights == weights.max()].mean())
 
 
 def coverage(maps: np.ndarray) -> float:
