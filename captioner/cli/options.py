@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from captioner.config import LOCATIONS, Config
-from captioner.data.dataset import SPLITS, Hints
+from captioner.data.dataset import SPLITS, WHOLE, Hints
 from captioner.errors import UsageError
 
 
@@ -27,7 +27,7 @@ def add_data(parser: argparse.ArgumentParser) -> None:
 def add_held_out(parser: argparse.ArgumentParser) -> None:
     add_data(parser)
     add = parser.add_argument
-    add("--split", choices=SPLITS, help="default: test, or val where there is no test split")
+    add("--split", choices=(*SPLITS, WHOLE), help="default: test, or val if there is no test split")
 
 
 def keywords(args: argparse.Namespace, *but: str) -> dict[str, Any]:
@@ -94,9 +94,8 @@ def add_encoder_weights(parser: argparse.ArgumentParser) -> None:
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoint",
-        default="soft",
         metavar="NAME_OR_PATH",
-        help="soft (default), hard, best, a file, or a run's folder",
+        help="best (default), soft, hard, a file, or a run's folder",
     )
 
 

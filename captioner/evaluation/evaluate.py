@@ -11,9 +11,11 @@ from typing import Any
 from captioner import files
 from captioner.config import Config
 from captioner.data.dataset import Hints
+from captioner.data.instances import instance_files
 from captioner.errors import CaptionerError, UsageError
 from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
+from captioner.runtime.choice import choose_model
 
 
 def evaluate(
@@ -30,6 +32,7 @@ def evaluate(
     length_penalty: float | None = None,
     location: str | None = None,
     boxes: PathLike | None = None,
+    labels: bool = False,
     results: PathLike | None = None,
     overwrite: bool = False,
     no_meteor: bool = False,
@@ -43,14 +46,21 @@ def evaluate(
     """
     changes: dict[str, Any]
     changes = {"beam_size": beam_size, "length_penalty": length_penalty, "location": location}
-    for_a_model = changes | {"checkpoint": checkpoint, "boxes": boxes, "fast": fast or None}
+    for_a_model = changes | {"checkpoint": checkpoint, "fast": fast or None}
     if predictions is not None and (wrong := [k for k, v in for_a_model.items() if v is not None]):
         raise UsageError(f"--predictions does not go with --{wrong[0].replace('_', '-')}")
+    if predictions is not None and boxes and not instance_files(Path(boxes)):
+        raise UsageError("--predictions does not go with --boxes, unless they are COCO's")
     if results and os.path.lexists(results) and not (overwrite or _is_ours(Path(results))):
         raise UsageError(f"{results}: already exists and is not captioner's; add --overwrite")
-    saved = Checkpoint.load(checkpoint or "soft") if predictions is None else None
+    saved = None
+    if predictions is None:
+        saved = Checkpoint.load(choose_model(checkpoint or None, encoder_weights))
     config = (saved.config if saved else Config()).updated({"data.limit": limit or 0})
     search = config.searching(**changes)
+    if labels and config.task == "translation":
+        raise UsageError("--labels are for photos, and this model translates")
+    caption_column = caption_column or ("label" if labels else None)
     hints = Hints(Path(images) if images else None, image_column, caption_column)
 
     # Only now, so that a wrong call is refused without the wait for torch.
@@ -62,7 +72,7 @@ def evaluate(
     task = read_task(files.as_paths(data), hints, config)
     split = task.choose_split(split)
     held_out = task.eval_set(split)
-    phrases = held_out.read_boxes(Path(boxes), split) if boxes else None
+    boxed = held_out.read_boxes(Path(boxes), split) if boxes else None
     if model:
         held_out = held_out.prepared(model, encoder_weights, fast)
         texts = held_out.predict(model, search, range(len(held_out)))
@@ -72,9 +82,14 @@ def evaluate(
         _write_results(Path(results), held_out.results_file(texts))
 
     report = {"split": split, **held_out.facts()} | ({"search": asdict(search)} if model else {})
-    report |= held_out.scorer(texts) | held_out.more_scores(texts, not no_meteor)
-    if model and phrases:
-        report["attention"] = held_out.attention_scores(model, phrases, search.location)
+    if labels:
+        report |= held_out.label_scores(texts)
+    else:
+        report |= held_out.scorer(texts) | held_out.more_scores(texts, not no_meteor)
+    if boxed:
+        report |= held_out.invention_scores(texts, boxed)
+    if model and boxed:
+        report |= held_out.map_scores(model, boxed, search.location)
     return report | ({"left_out": held_out.left_out} if held_out.left_out else {})
 
 

@@ -5,19 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 
 from captioner.config import SearchConfig
-from captioner.data.boxes import Grounded, read_boxes
+from captioner.data.boxes import Grounded, is_coco, read_boxes, tie_to_captions
 from captioner.data.dataset import Hints, Photo
 from captioner.data.feature_cache import FeatureCache
 from captioner.data.fetching import fetch
 from captioner.data.images import load_photo
 from captioner.data.inputs import CachedFeatures, InputSet
+from captioner.data.instances import Instances, read_with_categories
 from captioner.data.prefetch import ahead
 from captioner.data.readers.predictions import predictions_for
 from captioner.decoding.words import by_word
@@ -26,6 +27,9 @@ from captioner.errors import CaptionerError
 from captioner.files import PathLike
 from captioner.metrics.attention import attention_scores
 from captioner.metrics.captions import CaptionScorer
+from captioner.metrics.chair import chair
+from captioner.metrics.grounding import category_scores, grounding_scores
+from captioner.metrics.labels import share_named
 from captioner.metrics.meteor import meteor as meteor_score
 from captioner.metrics.wording import wording
 from captioner.runtime.int8 import Int8Encoder
@@ -36,6 +40,11 @@ from captioner.visual.plots import maps_by_model
 
 DRAWN_WORDS = 14
 DRAWN_PIXELS = 300
+
+
+class Boxes(NamedTuple):
+    phrases: dict[Path, list[Grounded]]
+    instances: Instances | None  # if they are COCO's
 
 
 @dataclass
@@ -87,15 +96,33 @@ class PhotoSet(EvalSet):
         score = meteor_score(texts, [photo.captions for photo in self.photos]) if meteor else None
         return ({} if score is None else {"meteor": score}) | wording(texts)
 
-    def read_boxes(self, path: Path, split: str) -> dict[Path, list[Grounded]]:
-        if not (found := read_boxes(path, self.photos)):
+    def label_scores(self, texts: Sequence[str]) -> dict[str, float]:
+        labels = [photo.captions for photo in self.photos]
+        return {"named": share_named(texts, labels)} | wording(texts)
+
+    def read_boxes(self, path: Path, split: str) -> Boxes:
+        if is_coco(path):
+            instances = read_with_categories(path, self.photos)
+            found = Boxes(tie_to_captions(instances, self.photos), instances)
+        else:
+            found = Boxes(read_boxes(path, self.photos), None)
+        if not (found.instances.things if found.instances else found.phrases):
             advice = "; try --split val" * (split != "val")
             raise CaptionerError(f"{path}: has no boxes for the {split} split{advice}")
         return found
 
-    def attention_scores(self, model: Model, boxes: Any, location: str) -> dict[str, Any]:
+    def invention_scores(self, texts: Sequence[str], boxes: Boxes) -> dict[str, Any]:
+        return {"chair": chair(texts, self.photos, boxes.instances)} if boxes.instances else {}
+
+    def map_scores(self, model: Model, boxes: Boxes, location: str) -> dict[str, Any]:
         assert isinstance(self.inputs, CachedFeatures)
-        return attention_scores(model, self.inputs, boxes, location)
+        report: dict[str, Any] = {"grounding": {}}
+        if boxes.phrases:
+            report["attention"] = attention_scores(model, self.inputs, boxes.phrases, location)
+            report["grounding"] |= grounding_scores(model, self.inputs, boxes.phrases, location)
+        if boxes.instances:
+            report["grounding"] |= category_scores(model, self.inputs, boxes.instances, location)
+        return report
 
     def reference_maps(self, model: Model, search: SearchConfig, item: int) -> np.ndarray:
         assert self.inputs
