@@ -1,4 +1,4 @@
-"""What the tests of the pages share: a browser, made-up captions, and a server with no model.
+"""What the tests of the pages share: a browser, and a server with no model.
 
 Test files import it before pytest loads it as a plugin, hence PYTEST_DONT_REWRITE.
 """
@@ -15,17 +15,19 @@ import numpy as np
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from conftest import make
+from made_up import WHITE as WHITE
+from made_up import caption
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from captioner import Caption, CaptionerError
+from captioner import CaptionerError
+from captioner.data.regions import as_region
 from captioner.text.words import split_words
 from captioner.visual.entries import photo_entry
 from captioner.visual.page import live_page, page
 
 PATIENCE = 120  # seconds
 MARKUP = "</script><!--<img src=x onerror=alert(1)>$data"
-WHITE = Image.new("RGB", (600, 200), "white")
 SPECK = Image.new("RGB", (8, 8))
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
 MAX_BYTES = 100_000
@@ -75,7 +77,8 @@ class StandIn(BaseHTTPRequestHandler):
         self.server.queries.append(query)
         (name,), (text,) = query["name"], query.get("text", [None])
         words = split_words(text or f"a {query['checkpoint'][0]} {name.split('.')[0]}")
-        result = caption(words=words, truncated="max_words" in query)
+        region = as_region(query["region"][0]) if "region" in query else None
+        result = caption(words=words, truncated="max_words" in query, region=region)
         result = replace(result, alternatives=[] if text else [caption(words=["one", "cat"])])
         try:
             self.answer(200, json.dumps(photo_entry(name, photo, result, text=text)))
@@ -99,15 +102,6 @@ def stand_in():
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
-
-
-def caption(image=WHITE, words=("a", "dog"), cells=(8, 7), floor=0.01, log_prob=-3.0, **more):
-    """Each word looks at its own cell of a 4 × 4 grid. With no floor, it is a hard model's."""
-    count = len(words)
-    attention = np.eye(16)[np.resize(cells, count)].reshape(-1, 4, 4) + floor
-    attention /= attention.sum((1, 2), keepdims=True)
-    fields = {"unknown": [False] * count, "gates": [0.25] * count} | more
-    return Caption(image, [*words], [0.5] * count, attention, log_prob, **fields)
 
 
 def viewer_entry(result, name, *options, **more):

@@ -219,3 +219,51 @@ def test_large_text_keeps_every_control_on_a_phone(visit, stand_in):
     expect(button(tab, "Show")).to_have_css("font-size", "30px")
     edges = "all => all.map(control => control.getBoundingClientRect().right)"
     assert max(tab.locator("button, input, label").evaluate_all(edges)) <= 360
+
+
+def place(tab, x, y):
+    box = tab.locator(".photo").first.bounding_box()
+    return {"x": box["x"] + x * box["width"], "y": box["y"] + y * box["height"]}
+
+
+def asked_for(tab, stand_in, region):
+    expect(tab.locator(".region:not(.draft)")).to_have_count(2)  # on each model's photo
+    edges = stand_in.queries[-1]["region"][0].split(",")
+    assert [*map(float, edges)] == pytest.approx(region, abs=0.01)
+
+
+def test_a_region_is_dragged_or_keyed_and_the_whole_photo_comes_back(tab, stand_in):
+    choose(tab, "dog.png")
+    shows(tab, "a soft dog", "a hard dog")
+    tab.locator(".photo").first.click()  # which is no drag
+    tab.mouse.move(**place(tab, 0.75, 0.5))
+    tab.mouse.down()
+    tab.mouse.move(**place(tab, -0.1, 0.25))  # backwards, and off the photo
+    tab.mouse.up()
+    asked_for(tab, stand_in, [0, 0.25, 0.75, 0.5])
+    button(tab, "Attention").first.click()
+    button(tab, "Whole photo").click()
+    expect(tab.locator(".region")).to_have_count(0)
+    expect(tab.locator(".switch [aria-pressed=true]")).to_have_text(["Attention"] * 2)
+
+    press(tab, "Tab", *["ArrowLeft", "ArrowUp"] * 3, "Enter", "Escape")
+    press(tab, "ArrowRight", "Enter", "ArrowRight", "ArrowDown", "Enter")
+    asked_for(tab, stand_in, [0.25, 0, 0.75, 0.5])
+    expect(tab.locator(".photo").first).to_be_focused()
+    tab.get_by_label("Your own caption").fill("mine")
+    press(tab, "Enter")
+    shows(tab, "mine", "mine")
+    assert ["region" in query for query in stand_in.queries[::2]] == [False, True, True, False]
+
+
+def test_a_finger_drags_a_region(visit, stand_in):
+    tab = visit(stand_in.url, **PHONE)
+    choose(tab, "dog.png")
+    shows(tab, "a soft dog", "a hard dog")
+    tab.locator(".photo").first.scroll_into_view_if_needed()
+    session = tab.context.new_cdp_session(tab)
+    steps = [("touchStart", 0.9), ("touchMove", 0.5), ("touchMove", 0.2), ("touchEnd", None)]
+    for step, at in steps:
+        points = [place(tab, at, at)] if at else []
+        session.send("Input.dispatchTouchEvent", {"type": step, "touchPoints": points})
+    asked_for(tab, stand_in, [0.2, 0.2, 0.9, 0.9])

@@ -2,20 +2,29 @@ import io
 
 import numpy as np
 import pytest
+from made_up import BOX, REGION, caption, dragon
 from PIL import Image, ImageSequence
 
+from captioner.errors import UsageError
 from captioner.outputs.overlays import OverlayFolder
 from captioner.visual.animation import WORD_MS, animation
 from captioner.visual.figures import save_figure
-from captioner.visual.overlay import overlay, spotlight
+from captioner.visual.overlay import FAINT, spotlight
+from captioner.visual.scene import Scene, View, things
 
 
 def draw(size=(300, 100), words=("a", "dog"), floor=0.0):
     """Every word looks at row 1, column 3 of a 4 × 4 grid over a white photo."""
-    attention = np.full((len(words), 4, 4), floor)
-    attention[:, 1, 3] = 1
-    photo = Image.new("RGB", size, "white")
-    return overlay(photo, " ".join(words), words, attention, [False] * len(words))
+    return caption(Image.new("RGB", size, "white"), words, [7], floor).overlay()
+
+
+def lit(axes):
+    picture = Image.fromarray(axes.images[0].get_array()).convert("L")
+    return np.argwhere(np.asarray(picture.resize((4, 4), Image.Resampling.BOX)) > 200).tolist()
+
+
+def rectangles(axes):
+    return [tuple(patch.get_bbox().extents) for patch in axes.patches]
 
 
 @pytest.mark.parametrize("size", [(300, 100), (100, 300), (1, 1), (6000, 50)])
@@ -46,9 +55,62 @@ def test_soft_maps_are_smooth_and_hard_ones_are_not():
     assert np.abs(np.diff(spotlight(hard + 0.01, (80, 40)))).max() < 0.1
 
 
+@pytest.mark.parametrize("side", [7, 14])
+def test_only_a_map_that_is_far_from_even_becomes_a_spot(side):
+    even, spot = np.full((side, side), side**-2.0), np.eye(1, side**2, 24).reshape(side, side)
+    least = [spotlight(even + share * (spot - even), (50, 50)).min() for share in (0, 0.05, 0.3)]
+    assert least == pytest.approx([1, 0.8, 0], abs=0.01)
+    half = even * 2 * (np.arange(side) < side // 2)  # a large thing is not an even map
+    assert spotlight(half, (50, 50)).min() < FAINT
+
+
+def test_an_overlay_shows_grounding_unless_asked_and_says_which():
+    grounding, attention = dragon().overlay(), dragon().overlay(show="attention")
+    assert [lit(axes) for axes in grounding.axes[3:]] == [[[1, 2]], [], []]
+    assert [lit(axes) for axes in attention.axes[3:]] == [[[2, 1]]] * 3
+    assert [axes.get_xlabel() for axes in grounding.axes[4:]] == [
+        "zebra (absent)",
+        "zyxxy (unknown)",
+    ]
+    assert grounding.texts[-1].get_text().startswith("Grounding: where each word is")
+    assert attention.texts[-1].get_text().startswith("Attention: where the model looked")
+    assert not any(map(rectangles, grounding.axes))
+    with pytest.raises(UsageError, match="grounding or attention, not 'both'"):
+        dragon().overlay(show="both")
+
+
+def test_the_raw_attention_needs_no_grounding():
+    assert Scene.of(caption(grounding=None, boxes=None, absent=None), View("attention")).panels
+
+
+def test_boxes_are_drawn_once_each_and_the_region_in_every_panel():
+    figure = dragon(region=REGION).overlay(boxes=True)
+    both = [BOX, REGION]
+    assert [*map(rectangles, figure.axes)] == [both, [REGION], both, both, [REGION], [REGION]]
+    assert [text.get_text() for text in figure.axes[0].texts] == ["komodo dragon"]
+    assert things(["man", "a", "man", "or", "surfer"], [BOX, None] * 2 + [BOX]) == [
+        ("man, surfer", BOX, 0)
+    ]
+
+
+def test_the_names_of_boxes_that_start_together_do_not_cover_each_other():
+    boxes = [(0.5, 0.26, 1, 1), BOX, (0, 0.3, 0.2, 1)]
+    found = things(["cup", "spoon", "dog"], boxes)
+    assert {thing.name: thing.line for thing in found} == {"spoon": 0, "cup": 1, "dog": 0}
+
+
+def test_a_gif_draws_a_words_box_and_leaves_a_word_with_no_place_dark():
+    result = dragon()
+    gif = Image.open(io.BytesIO(animation(result.image, Scene.of(result, View(boxes=True)))))
+    held = (frame for frame in ImageSequence.Iterator(gif) if frame.info["duration"] >= WORD_MS)
+    photos = [np.asarray(frame.convert("RGB"), int)[:160] for frame in held][1:]
+    assert [(p[..., 2] - p[..., 0] > 100).any() for p in photos] == [0, 1, 1, 0, 0]
+    assert [p.max() > 150 for p in photos] == [1, 1, 1, 0, 0]
+
+
 def test_a_gif_lights_each_words_place_and_the_word_in_turn():
-    attention = np.eye(16)[[7, 8]].reshape(2, 4, 4)
-    data = animation(Image.new("RGB", (960, 320), "white"), [r"$\nope$", "dog"], attention)
+    scene = Scene.of(caption(words=[r"$\nope$", "dog"], cells=[7, 8], floor=0), View())
+    data = animation(Image.new("RGB", (960, 320), "white"), scene)
     gif = Image.open(io.BytesIO(data))
     lit, marked = [], []
     for frame in ImageSequence.Iterator(gif):
@@ -64,7 +126,8 @@ def test_a_gif_lights_each_words_place_and_the_word_in_turn():
 @pytest.mark.parametrize("size", [(1, 1), (6000, 5), (5, 6000)])
 def test_a_gif_takes_any_shape_and_wraps_a_long_caption(size):
     def height(words):
-        data = animation(Image.new("RGB", size), words, np.full((len(words), 2, 2), 0.25))
+        result = caption(words=words, boxes=[BOX] * len(words), region=REGION)
+        data = animation(Image.new("RGB", size), Scene.of(result, View(boxes=True)))
         return Image.open(io.BytesIO(data)).height
 
     assert height(["long" * 8] * 2) > height(["dog"])

@@ -16,7 +16,7 @@ import pytest
 from conftest import COLOURS, make, square_photo
 from serving import HOSTS, PATIENCE, fetch, served, until
 
-from captioner import Captioner
+from captioner import Caption, Captioner
 from captioner.server import batching, schema, service, uploads
 
 
@@ -121,6 +121,7 @@ def busy(model):
         ("--prefix square --keywords", {"prefix": "square", "keywords": "true"}),
         ("--include Biscuit --include grey", {"include": ["Biscuit", "grey"]}),
         ("--exclude green --exclude big", {"exclude": ["green", "big"]}),
+        ("--region 0,0.5,0.5,1", {"region": "0,0.5,0.5,1"}),
         ("--min-words 7", {"min_words": 7}),
         ("--max-words 2", {"max_words": 2}),
     ],
@@ -142,6 +143,18 @@ def test_the_pages_route_is_steered_and_passes_on_the_text_as_it_was_typed(port)
     with mock.patch.object(service, "photo_entry", return_value={}) as pack:
         post(port, RED, route="entry", text="Red, square!", sentence="true")
     assert pack.call_args.kwargs == {"text": "Red, square!", "sentence": True}
+
+
+@pytest.mark.parametrize("route", ["caption", "entry"])
+def test_grounding_is_computed_in_the_models_thread(port, monkeypatch, route):
+    threads = set()
+
+    def boxes(caption):
+        threads.add(threading.current_thread().name)
+        return [None] * len(caption.words)
+
+    monkeypatch.setattr(Caption, "boxes", property(boxes))
+    assert (post(port, RED, route=route)[0], threads) == (200, {"models_0"})
 
 
 def test_a_form_gets_a_row_for_each_file_in_order_and_none_touches_the_disk(port):
@@ -186,6 +199,8 @@ def test_a_form_of_one_photo_or_of_the_most_is_a_list_too(port):
         ({"text": "..."}, 400, "1 to 256 words"),
         ({"text": "a", "top": 2}, 400, "takes no top"),
         ({"text": "a", "include": "red"}, 400, "takes no include"),
+        ({"text": "a", "region": "0,0,1,1"}, 400, "takes no region"),
+        ({"region": "0,0,2"}, 400, "region"),
         ({"include": "red", "exclude": "red"}, 400, "red"),
         ({"min_words": 5, "max_words": 4}, 400, "at least 5 words and at most 4"),
     ],

@@ -20,6 +20,7 @@ from browsing import (
     viewer_entry,
     word,
 )
+from made_up import BOX, REGION, dragon
 from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
@@ -28,6 +29,7 @@ from captioner.text.words import split_words
 from captioner.visual.entries import alignment_entry
 from captioner.visual.overlay import illuminate, spotlight
 from captioner.visual.page import page
+from captioner.visual.scene import View
 
 pytest_plugins = ["browsing"]
 
@@ -46,7 +48,7 @@ def stop_the_clock(tab):
 @pytest.mark.parametrize("floor", [0.0, 0.01], ids=["hard", "soft"])
 def test_a_words_map_covers_its_part_of_a_wide_photo_as_the_overlay_does(visit, floor):
     result = caption(floor=floor)
-    tab = visit(page_of(result))
+    tab = visit(page([viewer_entry(result, "")], View("attention")))
     box = tab.locator(".photo").bounding_box()
     assert box["width"] / box["height"] == pytest.approx(3, rel=0.01)
     for text, weights, cell in zip(result.words, result.attention, ([2, 0], [1, 3]), strict=True):
@@ -58,6 +60,51 @@ def test_a_words_map_covers_its_part_of_a_wide_photo_as_the_overlay_does(visit, 
     expect(tab.locator(".readout dd")).to_have_text(["50%", "0.25", "37%"])
     expect(tab.locator(".stop")).to_have_text([] if floor else ["1", "2"])
     expect(tab.get_by_text("The line joins the cells")).to_be_visible(visible=not floor)
+
+
+def corners(tab, selector):
+    """In shares of the photo."""
+    photo, box = (tab.locator(each).bounding_box() for each in (".photo", selector))
+    x, y = box["x"] - photo["x"], box["y"] - photo["y"]
+    edges = np.array([x, y, x + box["width"], y + box["height"]])
+    return pytest.approx(edges / ([photo["width"], photo["height"]] * 2), abs=0.01)
+
+
+def test_grounding_is_shown_first_and_a_word_with_no_place_gets_no_spot(visit):
+    tab = visit(page_of(dragon()))
+    for text, note, probability in [("zebra", "not found", "50%"), ("zyxxy", "unknown", "–")]:
+        word(tab, text).click()
+        assert seen(tab).max() < 150
+        expect(tab.locator(".note")).to_contain_text(note)
+        expect(tab.locator(".probability dd")).to_have_text(probability)
+    expect(tab.locator(".absent span")).to_have_css("text-decoration-line", "line-through")
+    word(tab, "dragon").click()
+    for name, cell in [("Grounding", [1, 2]), ("Attention", [2, 1])]:
+        expect(button(tab, name)).to_have_attribute("aria-pressed", "true")
+        expect(tab.locator(".shown p")).to_contain_text(f"{name}: where")
+        assert np.argwhere(seen(tab)[..., 0] > 195).tolist() == [cell]
+        button(tab, "Attention").click()
+
+
+def test_boxes_come_on_request_and_the_choice_holds_for_the_next_photo(visit):
+    tab = visit(page_of(dragon(region=REGION), caption(words=["a", MARKUP], boxes=[None, BOX])))
+    expect(tab.locator(".tile .region")).to_have_count(1)
+    tab.locator(".tile").first.click()
+    assert corners(tab, ".card .region") == REGION
+    expect(tab.locator(".box")).to_have_count(0)
+    button(tab, "Boxes").click()
+    expect(tab.locator(".box")).to_have_text(["komodo dragon"])
+    assert corners(tab, ".box") == BOX
+    for text, count in [("a", 0), ("komodo", 1)]:
+        word(tab, text).hover()
+        expect(tab.locator(".box")).to_have_count(count)
+    button(tab, "Next").click()
+    expect(tab.locator(".box")).to_have_text([MARKUP])
+
+
+def test_a_map_that_beams_share_is_stored_once():
+    alone, shared = (viewer_entry(caption(alternatives=[caption()] * n), "") for n in (0, 2))
+    assert (len(shared["beams"]), shared["maps"]) == (3, alone["maps"])
 
 
 def test_a_words_map_covers_its_part_of_a_photo_that_exif_turns(visit):
@@ -84,11 +131,11 @@ def test_the_keyboard_reaches_places_words_and_beams(visit):
     tab = visit(page_of(caption(alternatives=[caption(words=["one", "cat"], cells=[0, 2])])))
     for key in ("Tab", "ArrowRight", "ArrowUp"):  # from the middle of the photo
         tab.keyboard.press(key)
-    expect(tab.locator(".note")).to_have_text("Looked here: dog")
+    expect(tab.locator(".note")).to_have_text("Found here: dog")
     for key in ("Tab", "Tab", "ArrowRight"):
         tab.keyboard.press(key)
     assert np.argwhere(seen(tab)[..., 0] > 195).tolist() == [[1, 3]]
-    for key in ("Tab", "Tab", "Enter", "Shift+Tab", "Shift+Tab"):
+    for key in (*["Tab"] * 5, "Enter", *["Shift+Tab"] * 5):
         tab.keyboard.press(key)
     expect(tab.locator("[aria-current=true]")).to_have_text("cat")
     assert seen(tab)[..., 0].argmax() == 2
@@ -187,10 +234,10 @@ def test_a_typed_caption_keeps_its_punctuation(text, sentence, pieces):
 
 def test_a_card_can_be_read_by_everyone(visit):
     other = caption(words=["one", "cat"])
-    result = caption(floor=0, unknown=[False, True], truncated=True, alternatives=[other])
-    tab = visit(page_of(result))
+    result = dragon(floor=0, region=REGION, truncated=True, alternatives=[other])
+    tab = visit(page([viewer_entry(result, "")], View("attention", boxes=True)))
     tab.get_by_text("What the terms mean").click()
-    word(tab, "dog").click()
+    word(tab, "dragon").click()
     assert serious_faults(tab) == []
     tab.locator(".photo").hover()  # which dims the words
     assert serious_faults(tab) == []
@@ -216,6 +263,7 @@ def test_an_alignment_shows_both_ways(visit):
     source = tab.locator(".source .word")
     expect(source).to_have_text(["ein", MARKUP, "Hund"])
     expect(tab.locator(".gate")).to_be_hidden()
+    expect(button(tab, "Grounding")).to_be_hidden()
     word(tab, "dog").hover()
     heat = source.evaluate_all("all => all.map(word => +word.style.getPropertyValue('--heat'))")
     assert heat == pytest.approx([0, 0.25, 1], abs=0.01)

@@ -1,7 +1,6 @@
 """Caption photos, and draw where the model looked for each word."""
 
 import argparse
-import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -13,13 +12,16 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from captioner.cli import options
+from captioner.data.regions import as_region
 from captioner.decoding.steering import Steering
 from captioner.errors import CaptionerError, UsageError, refuse
-from captioner.formats.paths import find_checkpoint
-from captioner.outputs.jobs import Job
+from captioner.formats.paths import file_digest, find_checkpoint
+from captioner.outputs.jobs import Job, model_to_resume
 from captioner.outputs.records import Style
 from captioner.outputs.sidecars import Sidecars
+from captioner.runtime.choice import choose_model
 from captioner.text.words import given_words
+from captioner.visual.scene import LEGENDS, View
 
 if TYPE_CHECKING:
     from captioner.api import Captioner
@@ -43,12 +45,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--exclude", action="append", metavar="WORD", help="never say this word; may be repeated")
     add("--min-words", type=int, metavar="N", help="write at least N words")
     add("--max-words", type=int, metavar="N", help="write at most N words")
+    add(
+        "--region", metavar="X0,Y0,X1,Y1", help="caption only this part; 0,0,0.5,1 is the left half"
+    )
     add("--keywords", action="store_true", help="add each photo's keywords, likeliest first")
     add("--sentence", action="store_true", help="add a capital and a full stop, as for alt text")
     options.add_pictures(parser)
-    add("--animate", type=Path, metavar="DIR", help="draw a GIF of each photo's attention into DIR")
+    add("--animate", type=Path, metavar="DIR", help="draw a GIF of each photo's maps into DIR")
+    add("--show", choices=LEGENDS, help="where each word is (default), or where the model looked")
+    add("--draw-boxes", action="store_true", help="draw a box round each thing that is named")
     add("--json", action="store_true", help="print a line of JSON for each photo")
-    add("--maps", action="store_true", help="add each word's attention grid to the JSON")
+    add("--maps", action="store_true", help="add each word's attention and grounding to the JSON")
     add("--output", type=Path, metavar="FILE", help="write the results to a .csv or .jsonl file")
     add("--confidence", action="store_true", help="add that column to a .csv --output")
     add("--resume", action="store_true", help="go on with the job in --output, if there is one")
@@ -63,24 +70,30 @@ def run(args: argparse.Namespace) -> int:
     search = options.search_options(args)
     kind = _check_call(args)
     demands = {name: getattr(args, name) for name in DEMANDS}
-    Steering.of(**demands)  # these two refuse before the model is loaded
+    Steering.of(**demands)  # these three refuse before the model is loaded
     if args.text is not None:
         given_words(args.text)
+    if args.region is not None:
+        demands["region"] = [*as_region(args.region)]  # a list, as a job's note gives it back
+    view = View(args.show or View.show, args.draw_boxes)
     columns = args.keywords, args.confidence, args.max_words is not None
     style = Style(args.top, args.maps, args.sentence, *columns)
     render = {".csv": style.csv, ".jsonl": style.json, "": style.lines}[kind]
     images, failed = _expand(args.images)
     if not images:
         return 1
+    if args.resume and args.checkpoint is None:
+        args.checkpoint = model_to_resume(args.output)
+    args.checkpoint = choose_model(args.checkpoint, args.encoder_weights)
     gallery = None
     if args.html:
         from captioner.outputs.gallery import Gallery
 
         gallery = Gallery(
-            args.html, images, args.overwrite, args.checkpoint, args.text, args.sentence
+            args.html, images, args.overwrite, args.checkpoint, args.text, args.sentence, view
         )
 
-    keepers = _keepers(args, style, images) + ([gallery.add] if gallery else [])
+    keepers = _keepers(args, style, view, images) + ([gallery.add] if gallery else [])
 
     with ExitStack() as stack:
         header = style.csv_header() if kind == ".csv" else ""
@@ -92,7 +105,7 @@ def run(args: argparse.Namespace) -> int:
 
         from captioner.api import PHOTOS_AT_ONCE, Captioner
 
-        model = Captioner.load(args.checkpoint, **options.hardware(args))
+        model = Captioner.load(find_checkpoint(args.checkpoint), **options.hardware(args))
         if args.text is None:
             results = model.caption_many(images[done:], top=args.top, **search, **demands)
         else:
@@ -128,6 +141,7 @@ def _check_call(args: argparse.Namespace) -> str:
     options.check_pictures(args)
     gif = args.animate and args.animate.suffix.lower() == ".gif"
     steered = any(getattr(args, name) is not None for name in DEMANDS)
+    drawn = args.overlay or args.animate or args.html
     rules = (
         (args.output and kind not in (".csv", ".jsonl"), "--output takes a .csv or .jsonl file"),
         (args.json and kind == ".csv", "--json does not go with a .csv --output"),
@@ -137,6 +151,9 @@ def _check_call(args: argparse.Namespace) -> str:
         (gif, "--animate takes a folder, and names each GIF after its photo"),
         (args.text is not None and args.top != 1, "--text follows one caption, so takes no --top"),
         (args.text is not None and steered, "--text is a whole caption, so it cannot be steered"),
+        (args.text is not None and args.region is not None, "--text takes no --region"),
+        (args.show and not drawn, "--show goes with --overlay, --animate or --html"),
+        (args.draw_boxes and not drawn, "--draw-boxes goes with --overlay, --animate or --html"),
         (args.confidence and not kind, "--confidence goes with a .csv --output"),
     )
     refuse(rules)
@@ -145,9 +162,7 @@ def _check_call(args: argparse.Namespace) -> str:
 
 def _settings(args: argparse.Namespace, style: Style) -> dict[str, Any]:
     """All that decides a row, for a resumed job to check."""
-    with find_checkpoint(args.checkpoint).open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()[:12]
-    settings = {"checkpoint": digest, "text": args.text, "fast": args.fast}
+    settings = {"checkpoint": file_digest(args.checkpoint), "text": args.text, "fast": args.fast}
     return settings | options.search_options(args) | asdict(style)
 
 
@@ -177,17 +192,23 @@ def _explain_each(
             yield error
 
 
-def _keepers(args: argparse.Namespace, style: Style, images: Sequence[str]) -> list[Keeper]:
+def _keepers(
+    args: argparse.Namespace, style: Style, view: View, images: Sequence[str]
+) -> list[Keeper]:
     """What writes each photo's own files."""
     keepers: list[Keeper] = []
     if args.overlay or args.animate:
         from captioner.outputs.overlays import OverlayFolder  # matplotlib is slow to import
     if args.overlay:
         folder = OverlayFolder(args.overlay, args.overlay_format or "png", images)
-        keepers.append(lambda image, r: log.info("drew %s", folder.save(r.overlay(), image)))
+
+        def draw(image: str, result: "Caption") -> None:
+            log.info("drew %s", folder.save(result.overlay(view.show, view.boxes), image))
+
+        keepers.append(draw)
     if args.animate:
         gifs = OverlayFolder(args.animate, "gif", images)
-        keepers.append(lambda image, r: log.info("drew %s", gifs.animate(r, image)))
+        keepers.append(lambda image, r: log.info("drew %s", gifs.animate(r, image, view)))
     if args.sidecar:
         sidecars = Sidecars(images, args.overwrite)
         keepers.append(lambda image, r: sidecars.write(image, style.text(r)))

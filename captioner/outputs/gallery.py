@@ -10,6 +10,7 @@ from captioner.errors import CaptionerError, UsageError
 from captioner.results import Caption, Translation
 from captioner.visual.entries import PHOTO_PIXELS, Entry, alignment_entry, error_entry, photo_entry
 from captioner.visual.page import MARK, page
+from captioner.visual.scene import View
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class Gallery:
         model: str,
         text: str | None = None,
         sentence: bool = False,
+        view: View | None = None,
     ) -> None:
         """Refuses now, and not after the last photo, what it could not write."""
         if len(images) > MAX_PHOTOS:
@@ -38,6 +40,7 @@ class Gallery:
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise CaptionerError(f"{path}: cannot write it ({folder} is not a writable folder)")
         self.path, self.model, self.text, self.sentence = path, model, text, sentence
+        self.view = view
         self.pixels = MANY_PIXELS if len(images) > MANY else PHOTO_PIXELS
         self.entries: list[Entry] = []
 
@@ -54,7 +57,7 @@ class Gallery:
     def write(self) -> None:
         """A call in which every input failed leaves the earlier page alone."""
         if any("error" not in entry for entry in self.entries):
-            files.write(self.path, page(self.entries))
+            files.write(self.path, page(self.entries, self.view))
             log.info("wrote %s", self.path)
 
 

@@ -13,6 +13,7 @@ from captioner.data.images import load_photo
 from captioner.results import Caption
 from captioner.visual.animation import WIDTH, animation
 from captioner.visual.figures import save_figure
+from captioner.visual.scene import Scene, View
 
 LONGEST_STEM = 200  # bytes; most file systems allow 255 for the whole name
 
@@ -27,9 +28,9 @@ class OverlayFolder:
         save_figure(figure, path, creator=mark)
         return path
 
-    def animate(self, result: Caption, photo: str) -> Path:
+    def animate(self, result: Caption, photo: str, view: View) -> Path:
         path, mark = self.place(photo)
-        files.write(path, animation(load_photo(photo, WIDTH), result.words, result.attention, mark))
+        files.write(path, animation(load_photo(photo, WIDTH), Scene.of(result, view), mark))
         return path
 
     def place(self, photo: str) -> tuple[Path, str]:

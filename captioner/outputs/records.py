@@ -6,13 +6,16 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from captioner.decoding.words import Result
 from captioner.errors import CaptionerError
 from captioner.text.words import as_sentence
+
+if TYPE_CHECKING:
+    from captioner.results import Caption
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -60,6 +63,8 @@ class Style:
     def record(self, result: Result, key: str) -> dict[str, Any]:
         """`key` is what to call the text."""
         record = self._fields(result, key)
+        if (caption := _of_photo(result)) and caption.region:
+            record["region"] = [*map(_short, caption.region)]
         if self.keywords:
             record["keywords"] = result.keywords
         if self.top > 1:
@@ -95,9 +100,9 @@ class Style:
             if result.unknown[i]:
                 entry["unknown"] = True
             if self.maps:
-                entry["attention"] = np.vectorize(_short)(
-                    result.attention[i].astype(float)
-                ).tolist()
+                entry["attention"] = _short_map(result.attention[i])
+            if caption := _of_photo(result):
+                entry |= self._place(caption, i)
             words.append(entry)
         return {
             key: self.text(result),
@@ -106,6 +111,20 @@ class Style:
             "truncated": result.truncated,
             "words": words,
         }
+
+    def _place(self, caption: "Caption", word: int) -> dict[str, Any]:
+        box = caption.boxes[word]
+        fields: dict[str, Any] = {"box": box and [*map(_short, box)]}
+        if caption.absent[word]:
+            fields["absent"] = True
+        if self.maps:
+            fields["grounding"] = _short_map(caption.grounding[word])
+        return fields
+
+
+def _of_photo(result: Result) -> "Caption | None":
+    """Told by a field, so that `--help` need not import the results and their viewer."""
+    return cast("Caption", result) if hasattr(result, "image") else None
 
 
 def csv_cell(text: str) -> str:
@@ -118,6 +137,10 @@ def _csv_row(cells: list[Any]) -> str:
     row = io.StringIO()
     csv.writer(row).writerow(csv_cell(cell) if isinstance(cell, str) else cell for cell in cells)
     return row.getvalue()
+
+
+def _short_map(weights: np.ndarray) -> Any:
+    return np.vectorize(_short)(weights.astype(float)).tolist()
 
 
 def _short(value: float) -> float:

@@ -31,7 +31,7 @@ class Batcher(Generic[R, A]):
     def __init__(self) -> None:
         self._waiting: dict[Future[A], _Job[R, A]] = {}  # oldest first
         self._lock = threading.Lock()
-        self._worker = ThreadPoolExecutor(1)  # torch fills the cores
+        self._worker = ThreadPoolExecutor(1, "models")  # torch fills the cores
 
     def submit(self, work: Work[R], photo: bytes, render: Callable[[R], A]) -> Future[A]:
         """Cancel the future to take the photo out of the queue."""

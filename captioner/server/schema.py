@@ -26,7 +26,10 @@ class Call(BaseModel):
     exclude: list[str] = Field([], description="Words that the caption must not hold.")
     min_words: int | None = Field(None, description="The fewest words that the caption may have.")
     max_words: int | None = Field(None, description="The most words that the caption may have.")
-    maps: bool = Field(False, description="Add each word's attention grid.")
+    region: str | None = Field(
+        None, description="Caption only X0,Y0,X1,Y1, in fractions of the photo from its top left."
+    )
+    maps: bool = Field(False, description="Add each word's grids of attention and grounding.")
     sentence: bool = Field(False, description="Add a capital and a full stop.")
     keywords: bool = Field(False, description="Add ranked keywords.")
 
@@ -39,7 +42,10 @@ class Word(BaseModel):
     probability: float
     gate: float | None = None
     unknown: bool = False
+    absent: bool = False
+    box: list[float] | None = Field(description="X0, Y0, X1, Y1, in fractions of the photo.")
     attention: list[list[float]] | None = None
+    grounding: list[list[float]] | None = None
 
 
 class Beam(BaseModel):
@@ -53,6 +59,7 @@ class Beam(BaseModel):
 
 class Captioned(Beam):
     image: str
+    region: list[float] | None = None
     alternatives: list[Beam] | None = None
 
 

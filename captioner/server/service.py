@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 
 from captioner.data.images import describe
 from captioner.data.prefetch import attempt
+from captioner.data.regions import as_region
 from captioner.errors import CaptionerError, UsageError
 from captioner.outputs.records import Style
 from captioner.results import Caption
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from captioner.api import Captioner
 
 SEARCH = {"top", "beam_size", "length_penalty", "location"}
-STEERING = {"prefix", "include", "exclude", "min_words", "max_words"}
+STEERING = {"prefix", "include", "exclude", "min_words", "max_words", "region"}
 
 Outcome = Caption | CaptionerError
 Render = Callable[[str, Caption], str]  # from a photo's name and its caption to JSON
@@ -114,10 +115,13 @@ def _work(models: Mapping[str, "Captioner"], call: Call) -> _Work:
     options = call.model_dump(include=SEARCH | STEERING, exclude_defaults=True)
     if call.text is not None and (idle := sorted(options.keys() & {"top", *STEERING})):
         raise UsageError(f"text follows one caption, so takes no {' or '.join(idle)}")
+    if call.region is not None:
+        options["region"] = as_region(call.region)
     return _Work(models[name], call.text, options)
 
 
 def _rendered(render: Render, name: str, outcome: Outcome) -> _Row:
+    """The batcher calls this in the models' thread, as it must: grounding runs the model."""
     if isinstance(outcome, UsageError):
         raise outcome
     if isinstance(outcome, CaptionerError):

@@ -1,6 +1,7 @@
-"""A GIF of the attention moving through a caption."""
+"""A GIF of the light moving through a caption."""
 
 import io
+import textwrap
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,11 +10,22 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from captioner.visual.figures import font_families
-from captioner.visual.overlay import EDGE, EDGE_COLOUR, SHADE, illuminate, spotlight
+from captioner.visual.overlay import (
+    BOX_COLOUR,
+    EDGE,
+    EDGE_COLOUR,
+    FAINT,
+    SHADE,
+    illuminate,
+    spotlight,
+)
+from captioner.visual.scene import Corners, Panel, Scene
 
 WIDTH, TALLEST, NARROWEST = 480, 400, 280  # pixels, like the lengths below
 FONT, LINE, SPACE, MARGIN = 15, 24, 5, 8
-SAID, UNSAID = "#f4f4f6", "#767b8c"
+LEGEND_FONT, LEGEND_LINE, LEGEND_CHARACTER = 11, 15, 6.2
+DASH = 8
+SAID, UNSAID, LEGEND = "#f4f4f6", "#767b8c", "#b4b8c6"
 WORD_MS, FADE_MS, REST_MS = 700, 90, 1200
 COLOURS = 127
 DPI = 72  # a point is a pixel
@@ -21,17 +33,20 @@ DPI = 72  # a point is a pixel
 Box = tuple[float, float, float, float]
 
 
-def animation(
-    photo: Image.Image, words: Sequence[str], attention: np.ndarray, comment: str = ""
-) -> bytes:
+def animation(photo: Image.Image, scene: Scene, comment: str = "") -> bytes:
     """The plain photo, then each word's map in turn, above the caption. It loops."""
     scale = min(WIDTH / photo.width, TALLEST / photo.height)
     size = (max(1, round(photo.width * scale)), max(1, round(photo.height * scale)))
     pixels = np.asarray(photo.resize(size, Image.Resampling.LANCZOS))
-    ink, boxes = _set_type(words, max(size[0], NARROWEST))
+    ink, boxes = _set_type([p.label for p in scene.panels], scene.legend, max(size[0], NARROWEST))
 
     def frame(picture: Image.Image, word: int) -> Image.Image:
-        colours = Image.new("RGB", ink.size)
+        for corners in [scene.panels[word].box] if word >= 0 else [t.box for t in scene.things]:
+            if corners:
+                _draw_box(picture, corners, BOX_COLOUR)
+        if scene.region:
+            _draw_box(picture, scene.region, "white", dashed=True)
+        colours = Image.new("RGB", ink.size, LEGEND)
         for i, box in enumerate(boxes):
             colour = EDGE_COLOUR if i == word else UNSAID if 0 <= word < i else SAID
             ImageDraw.Draw(colours).rectangle(box, colour)
@@ -41,9 +56,10 @@ def animation(
         return whole
 
     frames, durations = [frame(Image.fromarray(pixels), -1)], [REST_MS]
-    for word, light, duration in _lights(attention, size):
+    for word, light, duration in _lights(scene.panels, size):
         picture = Image.fromarray(illuminate(pixels, light))
-        picture.paste(EDGE_COLOUR, mask=_outline(light))
+        if light.min() < FAINT:
+            picture.paste(EDGE_COLOUR, mask=_outline(light))
         frames.append(frame(picture, word))
         durations.append(duration)
 
@@ -57,11 +73,13 @@ def animation(
     return file.getvalue()
 
 
-def _lights(attention: np.ndarray, size: tuple[int, int]) -> Iterator[tuple[int, np.ndarray, int]]:
+def _lights(
+    panels: Sequence[Panel], size: tuple[int, int]
+) -> Iterator[tuple[int, np.ndarray, int]]:
     """Each frame's word, light and milliseconds."""
     before = None
-    for word, weights in enumerate(attention):
-        light = spotlight(weights, size)
+    for word, panel in enumerate(panels):
+        light = np.zeros(size[::-1]) if panel.weights is None else spotlight(panel.weights, size)
         if before is not None:
             yield word, (before + light) / 2, FADE_MS
         yield word, light, WORD_MS
@@ -73,8 +91,20 @@ def _outline(light: np.ndarray) -> Image.Image:
     return inside.point(lambda value: 255 - 2 * abs(value - 127.5))  # half in and half out
 
 
-def _set_type(words: Sequence[str], room: int) -> tuple[Image.Image, list[Box]]:
-    """The caption's ink, in centred lines, and each word's box.
+def _draw_box(picture: Image.Image, box: Corners, colour: str, dashed: bool = False) -> None:
+    """With a dark line inside it, so that it shows on any photo."""
+    pixels = np.rint(np.multiply(box, 2 * [picture.width - 1, picture.height - 1])).tolist()
+    ImageDraw.Draw(picture).rectangle(pixels, outline=SHADE, width=3)
+    line = Image.new("1", picture.size)
+    ImageDraw.Draw(line).rectangle(pixels, outline=1, width=2)
+    if dashed:
+        stripes = np.indices(picture.size[::-1]).sum(0) // DASH % 2 == 0
+        line = Image.fromarray(np.asarray(line) & stripes)
+    picture.paste(colour, mask=line)
+
+
+def _set_type(words: Sequence[str], legend: str, room: int) -> tuple[Image.Image, list[Box]]:
+    """The caption's ink, in centred lines above the legend, and each word's box.
 
     matplotlib sets it because, unlike Pillow, it takes each letter from a font that has it.
     """
@@ -91,7 +121,11 @@ def _set_type(words: Sequence[str], room: int) -> tuple[Image.Image, list[Box]]:
             lines.append([])
         lines[-1].append(i)
 
-    height, boxes = len(lines) * LINE + 2 * MARGIN, []
+    notes = textwrap.wrap(legend, int((room - 2 * MARGIN) / LEGEND_CHARACTER))
+    for row, note in enumerate(reversed(notes)):
+        y = MARGIN + row * LEGEND_LINE
+        figure.text(room / 2, y, note, size=LEGEND_FONT, ha="center", transform=None)
+    height, boxes = len(lines) * LINE + len(notes) * LEGEND_LINE + 2 * MARGIN, []
     for row, line in enumerate(lines):
         left, top = (room - sum(widths[i] for i in line)) / 2, MARGIN + row * LINE
         for i in line:

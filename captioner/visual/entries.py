@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from PIL import Image
@@ -15,12 +15,28 @@ from PIL import Image
 from captioner.data.images import Source, load_photo
 from captioner.decoding.words import Result
 from captioner.text.words import as_sentence, join_sentence
+from captioner.visual.scene import Corners, Grounded, things
 
 PHOTO_PIXELS = 1024  # the longer side
 QUALITY, BYTES_A_PIXEL = 70, 0.1
 _STOPPED = re.compile(r"[.!?…。！？]\W*$")
 
 Entry = dict[str, Any]
+
+
+class _Maps:
+    """An entry's maps. Beams that begin alike have the same ones, which are stored once."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[bytes, int] = {}
+
+    def add(self, maps: np.ndarray) -> list[int]:
+        # A byte a weight keeps a gallery small, and the square root keeps the faint ones apart.
+        roots = np.rint(255 * np.sqrt(maps.clip(0, 1))).astype(np.uint8)
+        return [self._numbers.setdefault(each.tobytes(), len(self._numbers)) for each in roots]
+
+    def packed(self) -> str:
+        return base64.b64encode(b"".join(self._numbers)).decode()
 
 
 def photo_entry(
@@ -33,25 +49,33 @@ def photo_entry(
 ) -> Entry:
     """The upright photo and its captions, best first. `text` is the first as it was typed."""
     photo, (_, rows, columns) = load_photo(image, pixels), result.attention.shape
+    maps = _Maps()
+    beams = [
+        _pack(beam, maps, text if beam is result else None, sentence)
+        | _pack_places(cast(Grounded, beam), maps)
+        for beam in (result, *result.alternatives)
+    ]
     return {
         "name": name,
         "photo": webp_url(_webp(photo, pixels)),
         "size": photo.size,
         "grid": [columns, rows],
-        "beams": [
-            _pack(result, text, sentence),
-            *(_pack(other, None, sentence) for other in result.alternatives),
-        ],
+        "region": _corners(cast(Grounded, result).region),
+        "beams": beams,
+        "maps": maps.packed(),
     }
 
 
 def alignment_entry(source: Sequence[str], result: Result) -> Entry:
     """A sentence and its translations, best first."""
+    maps = _Maps()
+    beams = [_pack(beam, maps) for beam in (result, *result.alternatives)]
     return {
         "name": join_sentence(source),
         "source": [*source],
         "grid": [len(source), 1],
-        "beams": [*map(_pack, (result, *result.alternatives))],
+        "beams": beams,
+        "maps": maps.packed(),
     }
 
 
@@ -75,14 +99,12 @@ def _webp(photo: Image.Image, pixels: int) -> bytes:
         pixels = int(0.95 * max(photo.size) * math.sqrt(share / file.tell()))
 
 
-def _pack(beam: Result, typed: str | None = None, sentence: bool = False) -> dict[str, Any]:
+def _pack(beam: Result, maps: _Maps, typed: str | None = None, sentence: bool = False) -> Entry:
     text = unicodedata.normalize("NFC", typed).strip() if typed else beam.text
     pieces = _pieces(text, beam.words)
     if sentence and pieces:
         pieces[0] = as_sentence(pieces[0])[:-1]
         pieces[-1] += "" if _STOPPED.search(pieces[-1]) else as_sentence(text)[-1]
-    # A byte a weight keeps a gallery small, and the square root keeps the faint ones apart.
-    roots = np.rint(255 * np.sqrt(beam.attention.clip(0, 1))).astype(np.uint8)
     return {
         "text": "".join(pieces),
         "pieces": pieces,
@@ -93,8 +115,29 @@ def _pack(beam: Result, typed: str | None = None, sentence: bool = False) -> dic
         "logProb": round(float(beam.log_prob), 2),
         "confidence": float(beam.confidence),
         "truncated": beam.truncated,
-        "maps": base64.b64encode(roots.tobytes()).decode(),
+        "attention": maps.add(beam.attention),
     }
+
+
+def _pack_places(beam: Grounded, maps: _Maps) -> Entry:
+    """What a caption has and a translation lacks."""
+    return {
+        "grounding": maps.add(beam.grounding),
+        "absent": [i for i, missing in enumerate(beam.absent) if missing],
+        "things": [
+            {
+                "name": name,
+                "box": _corners(box),
+                "line": line,
+                "words": [i for i, own in enumerate(beam.boxes) if own == box],
+            }
+            for name, box, line in things(beam.words, beam.boxes)
+        ],
+    }
+
+
+def _corners(box: Corners | None) -> list[float] | None:
+    return _rounded(box) if box else None
 
 
 def _pieces(text: str, words: Sequence[str]) -> list[str]:

@@ -5,22 +5,35 @@ import hashlib
 import html
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from importlib import resources
 from string import Template
 
 from captioner.visual.entries import Entry, webp_url
+from captioner.visual.scene import LEGENDS, View
 
 WEB = resources.files("captioner.visual") / "web"
 MARK = '<meta name="generator" content="captioner">'  # tells our pages from the user's
-CARD_SCRIPTS = ("dom.js", "export.js", "photo.js", "alignment.js", "card.js")
-VIEW_SCRIPTS = {"gallery": ("search.js",), "live": ("ask.js",)}  # besides the view's own
+CARD_SCRIPTS = (
+    "dom.js",
+    "export.js",
+    "light.js",
+    "boxes.js",
+    "photo.js",
+    "alignment.js",
+    "card.js",
+)
+VIEW_SCRIPTS = {
+    "gallery": ("search.js",),
+    "live": ("ask.js", "region.js"),
+}  # besides the view's own
 FIRST = 48  # entries that come before the scripts, and so show while the rest are being read
 NOTEBOOK_HEIGHT = 480  # pixels
 
 
-def page(entries: Sequence[Entry]) -> str:
+def page(entries: Sequence[Entry], start: View | None = None) -> str:
     """One entry by itself, or a gallery of several."""
-    return assemble("gallery", "'none'", entries[:FIRST], entries[FIRST:])
+    return assemble("gallery", "'none'", entries[:FIRST], entries[FIRST:], start)
 
 
 def live_page(checkpoints: Sequence[str], max_bytes: int) -> str:
@@ -39,7 +52,9 @@ def notebook_frame(entry: Entry) -> str:
     )
 
 
-def assemble(view: str, connect: str, data: object, rest: Sequence[Entry] = ()) -> str:
+def assemble(
+    view: str, connect: str, data: object, rest: Sequence[Entry] = (), start: View | None = None
+) -> str:
     scripts = [_part(name) for name in (*CARD_SCRIPTS, *VIEW_SCRIPTS.get(view, ()), f"{view}.js")]
     digests = (base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts)
     return Template(_part("page.html")).substitute(
@@ -49,6 +64,8 @@ def assemble(view: str, connect: str, data: object, rest: Sequence[Entry] = ()) 
         connect=connect,
         style=_part("viewer.css"),
         view=_part(f"{view}.html"),
+        shown=_json(asdict(start or View())),
+        legends=_json(LEGENDS),
         data=_json(data),
         rest=_json(rest),
         scripts="\n".join(f"<script>{script}</script>" for script in scripts),

@@ -2,12 +2,24 @@
 "use strict";
 
 const WORD_MS = 800;
+const LEGENDS = embedded("legends");
 
-/** Undoes the packing in entries.py: a map of weights for each word. */
-function unpack(beam, [columns, rows]) {
-  const weights = Float32Array.from(atob(beam.maps), (byte) => (byte.charCodeAt(0) / 255) ** 2);
-  const cells = columns * rows;
-  return { ...beam, maps: beam.words.map((_, i) => weights.subarray(i * cells, (i + 1) * cells)) };
+/** Undoes the packing in entries.py. A beam's `maps` are those that are shown, one for each word. */
+function unpack({ beams, maps, grid: [columns, rows] }) {
+  const weights = Float32Array.from(atob(maps), (byte) => (byte.charCodeAt(0) / 255) ** 2);
+  const numbered = (i) => weights.subarray(i * columns * rows, (i + 1) * columns * rows);
+  return beams.map(({ absent = [], ...beam }) => {
+    const placed = (word) => !absent.includes(word) && !beam.unknown.includes(word);
+    const attention = beam.attention.map(numbered);
+    const grounding = beam.grounding?.map((i, word) => (placed(word) ? numbered(i) : null));
+    const current = () => (shown.show === "grounding" && grounding) || attention;
+    return { ...beam, absent, get maps() { return current(); } };
+  });
+}
+
+function changeShown(changes) {
+  Object.assign(shown, changes);
+  for (const each of document.querySelectorAll(".card")) each.redraw?.();
 }
 
 /** `actions(text)` gives more buttons for the card. `text()` is that of the chosen beam. */
@@ -19,29 +31,54 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
   const element = find("#card").content.firstElementChild.cloneNode(true);
   const part = (selector) => find(selector, element);
   const stage = (entry.source ? alignmentStage : photoStage)(entry, pointAt);
-  const beams = entry.beams.map((beam) => unpack(beam, entry.grid));
+  const beams = unpack(entry);
   let beam, buttons, lights;
   let held = null; // the word that stays when the pointer and the focus leave
   let timer = null;
 
   function choose(chosen) {
     beam = chosen;
-    lights = beam.maps.map(stage.light);
     buttons = beam.pieces.map(pointable);
     // With real spaces between them, so that the words can be selected and copied as text.
     const spaced = buttons.flatMap((button, i) => [button, beam.pieces[i].match(/\s?$/)[0]]);
     part(".words").replaceChildren(...spaced);
     part(".truncated").hidden = !beam.truncated;
-    part(".legend").hidden = !stage.hasPath?.(beam);
     part(".confidence dd").textContent = percent(beam.confidence);
     part(".log-prob").textContent = beam.logProb.toFixed(1);
     choices.forEach((choice, i) => (choice.ariaPressed = beams[i] === beam));
     hold(null);
+    redraw();
+  }
+
+  /** Follows `shown`, and keeps the word that is held or playing. */
+  function redraw() {
+    lights = beam.maps.map(stage.light);
+    for (const button of switches) button.ariaPressed = button.value === shown.show;
+    part(".draw-boxes").ariaPressed = shown.boxes;
+    const boxed = beam.things?.map(({ name }) => name).join("; ") || "none";
+    part(".shown p").textContent = [
+      LEGENDS[shown.show],
+      entry.region && "The caption is of the dashed region.",
+      shown.boxes && `Boxes: ${boxed}.`,
+    ].filter(Boolean).join(" ");
+    part(".legend").hidden = !stage.hasPath?.(beam);
+    show(held);
+  }
+
+  /** A photo's model scored a stand-in for a word that it does not know, and not that word. */
+  const scored = (word) => word !== null && !(entry.photo && beam.unknown.includes(word));
+
+  function remark(word) {
+    if (beam.unknown.includes(word)) return " is unknown to the model";
+    return beam.absent.includes(word) ? " was not found in the photo" : "";
   }
 
   function pointable(piece, i) {
     const button = wordButton(piece.trim());
     button.classList.toggle("unknown", beam.unknown.includes(i));
+    button.classList.toggle("absent", beam.absent.includes(i));
+    button.classList.toggle("unscored", !scored(i));
+    if (remark(i)) button.title = `“${beam.words[i]}”${remark(i)}`;
     button.onpointerenter = button.onfocus = () => timer ?? show(i);
     button.onpointerleave = button.onblur = () => timer ?? show(held);
     button.onclick = () => hold(held === i && !timer ? null : i);
@@ -57,9 +94,8 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
       button.ariaPressed = i === held;
       button.classList.remove("looked");
     });
-    const unknown = beam.unknown.includes(word) ? " is unknown to the model" : "";
-    part(".note").textContent = none ? stage.hint : `“${beam.words[word]}”${unknown}`;
-    part(".probability dd").textContent = none ? "–" : percent(beam.probabilities[word]);
+    part(".note").textContent = none ? stage.hint : `“${beam.words[word]}”${remark(word)}`;
+    part(".probability dd").textContent = scored(word) ? percent(beam.probabilities[word]) : "–";
     part(".gate dd").textContent = beam.gates[word]?.toFixed(2) ?? "–";
   }
 
@@ -72,7 +108,10 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
       styled(button, { heat: lights[i][cell] ** 2 }).classList.toggle("looked", looked[i]);
     });
     const words = beam.words.filter((_, i) => looked[i]).join(", ");
-    part(".note").textContent = words ? `Looked here: ${words}` : "No word looked much here.";
+    const grounded = entry.photo && shown.show === "grounding";
+    const some = grounded ? "Found here" : "Looked here";
+    const none = grounded ? "No word was found here." : "No word looked much here.";
+    part(".note").textContent = words ? `${some}: ${words}` : none;
   }
 
   /** Also stops the playing. */
@@ -112,11 +151,15 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
   function saveMap() {
     if (held === null) return void (part(".note").textContent = "Click a word first.");
     const ending = `-${held + 1}-${beam.words[held]}.png`;
-    stage.picture(beam.maps[held]).toBlob((blob) => download(blob, entry.name, ending));
+    stage.picture(beam, held).toBlob((blob) => download(blob, entry.name, ending));
   }
 
   const choices = beams.map((each) =>
     actionButton(make("span", { dir: "auto" }, each.text), () => choose(each)));
+  const switches = element.querySelectorAll(".switch button");
+  for (const button of switches) button.onclick = () => changeShown({ show: button.value });
+  part(".draw-boxes").onclick = () => changeShown({ boxes: !shown.boxes });
+  part(".shown").hidden = part(".grounded").hidden = !entry.photo;
   part("h2 bdi").append(title || "Caption");
   part(".model").append(entry.model ? `Model: ${entry.model}` : "");
   part(".stage").append(stage.element);
@@ -137,5 +180,5 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
   // Safari does not focus a button that is clicked, and the keys would then miss the card.
   element.onclick = (event) => event.target.closest(".word, .play")?.focus();
   choose(beams[0]);
-  return element;
+  return Object.assign(element, { redraw });
 }

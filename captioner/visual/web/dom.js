@@ -2,7 +2,9 @@
 "use strict";
 
 const find = (selector, root = document) => root.querySelector(selector);
-const data = JSON.parse(find("#data").textContent);
+const embedded = (id) => JSON.parse(find(`#${id}`).textContent);
+const data = embedded("data");
+const shown = embedded("shown"); // which maps, and whether boxes: one choice for all the cards
 
 function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);

@@ -4,6 +4,12 @@
 
 const TILES_AT_ONCE = 48; // the rest come as they are scrolled to, so a large gallery opens fast
 
+function thumbnail({ photo, size, region }) {
+  const image = make("img", { src: photo, alt: "", decoding: "async" });
+  const outline = region ? make("span", { className: "boxes" }, rectangle("region", region)) : "";
+  return styled(make("span", { className: "thumbnail" }, image, outline), { ratio: size[0] / size[1] });
+}
+
 /** `found` is the beam that a search matched. */
 function tile(entry, found, onclick) {
   const button = make("button", { type: "button", className: "tile", onclick });
@@ -15,9 +21,8 @@ function tile(entry, found, onclick) {
   const { text, confidence, truncated } = entry.beams[0];
   const score = make("span", { className: "score" }, percent(confidence));
   const name = make("span", { className: "name" }, make("bdi", {}, entry.photo ? entry.name : ""));
-  const photo = entry.photo && make("img", { src: entry.photo, alt: "", decoding: "async" });
   button.append(
-    photo ?? line("source", entry.name),
+    entry.photo ? thumbnail(entry) : line("source", entry.name),
     line("text", text),
     truncated ? line("truncated", "Cut short") : "",
     found ? line("also", `Also: ${entry.beams[found].text}`) : "",
@@ -157,7 +162,7 @@ function gallery(entries) {
   names = linkNames(entries);
   if (!location.hash) list();
   document.addEventListener("DOMContentLoaded", () => {
-    for (const entry of JSON.parse(find("#rest").textContent)) entries.push(entry);
+    for (const entry of embedded("rest")) entries.push(entry);
     names = linkNames(entries);
     listed &&= entries;
     const model = entries.find((entry) => entry.model)?.model;

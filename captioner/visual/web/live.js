@@ -3,6 +3,7 @@
 "use strict";
 
 const MAX_PHOTOS = 200, BEAMS = 3;
+const REGION_HINT = "To caption a region, drag a rectangle on the photo, or press Enter on two corners.";
 const fields = [...document.querySelectorAll("form input")], steeringFields = fields.slice(1);
 const photos = new Set();
 let current; // the photo that is shown
@@ -29,6 +30,7 @@ function addPhoto(file) {
     typed: ["", ...steeringFields.map((field) => field.value)], // what is in each of the fields
     text: "",
     steering: steering(),
+    region: null,
     answers: new Map(), // by query, so nothing is asked twice and a card keeps its state
     cards: new Map(), // each model's last good one, which an error does not take away
     thumbnail: actionButton(file.name, () => select(photo)),
@@ -39,7 +41,9 @@ function addPhoto(file) {
 }
 
 function queryFor(photo, model) {
-  const options = photo.text ? [["text", photo.text]] : [["top", BEAMS], ...photo.steering];
+  const region = photo.region ? [["region", photo.region]] : [];
+  const own = [["top", BEAMS], ...photo.steering, ...region];
+  const options = photo.text ? [["text", photo.text]] : own;
   return `${new URLSearchParams([["checkpoint", model.name], ...options])}`;
 }
 
@@ -94,6 +98,9 @@ function draw(busy) {
   find("main").classList.toggle("begun", Boolean(current));
   find("#name").textContent = current?.file.name ?? "";
   find("#steered").hidden = !current?.steering.length || Boolean(current.text);
+  const region = !current?.text && current?.region;
+  find("#region button").ariaPressed = !region;
+  find("#region p").textContent = region ? `Region ${region}. Drag again for another.` : REGION_HINT;
   find("#photos").hidden = photos.size < 2;
   for (const photo of photos) photo.thumbnail.ariaPressed = photo === current;
   const said = models.map(drawModel).filter(Boolean).join(". ");
@@ -106,16 +113,32 @@ function draw(busy) {
 
 /** Returns what a screen reader should say of the model's caption. */
 function drawModel(model) {
-  const { name, box, slot } = model, shown = current && box.checked;
-  const query = shown && queryFor(current, model), answer = shown && current.answers.get(query);
+  const { name, box, slot } = model, wanted = current && box.checked;
+  const query = wanted && queryFor(current, model), answer = wanted && current.answers.get(query);
   const { error, beams } = answer?.entry ?? {};
   if (error) answer.element ??= problem(answer.entry);
-  if (beams) current.cards.set(name, (answer.element ??= card(answer.entry, name, cardActions)));
-  const parts = [error && answer.element, shown && current.cards.get(name)].filter(Boolean);
+  if (beams) current.cards.set(name, (answer.element ??= liveCard(answer.entry, name)));
+  const parts = [error && answer.element, wanted && current.cards.get(name)].filter(Boolean);
+  const keyboardOnPhoto = find(".photo:focus-visible", slot);
   // Putting back what is already there would take away its focus and its scrolling.
   for (const child of [...slot.children]) if (!parts.includes(child)) child.remove();
-  slot.prepend(...parts.filter((part) => !part.isConnected));
+  const fresh = parts.filter((part) => !part.isConnected);
+  slot.prepend(...fresh);
+  for (const part of fresh) part.redraw?.(); // `shown` may have changed while it was away
+  if (keyboardOnPhoto) find(".photo", slot)?.focus({ preventScroll: true });
   return beams && `${name}: ${beams[0].text}`;
+}
+
+function liveCard(entry, name) {
+  const element = card(entry, name, cardActions);
+  choosesRegion(find(".photo", element), entry.grid, setRegion);
+  return element;
+}
+
+/** A typed caption is of the whole photo, so it gives way to a region, and stays in its field. */
+function setRegion(region) {
+  Object.assign(current, { region }, region && { text: "" });
+  retry();
 }
 
 function problem(entry) {
@@ -174,6 +197,7 @@ function onSubmit(form, changes) {
 onSubmit(find("#own"), () => ({ text: find("#text").value.trim() }));
 onSubmit(find("#steer"), () => ({ text: "", steering: steering() }));
 find("#text").oninput = (event) => event.target.value || find("#own").requestSubmit();
+find("#region button").onclick = () => setRegion(null);
 find("#file").onchange = ({ target }) => {
   take([...target.files]);
   target.value = ""; // so that the same file can be chosen again

@@ -1,68 +1,7 @@
-// A photo, lit where the model looked. It follows overlay.py, so the page and the figure agree.
-// Brightness carries the weights, so reading a map needs no sense of colour.
+// A card's photo: the current word's light, the boxes, a hard model's path, and the cursor.
 "use strict";
 
-const SHADE = [14, 17, 28], GLOW = [255, 244, 200], EDGE_COLOUR = [255, 210, 63];
-const BLUR = 0.65; // cells
-const EDGE = 0.65; // a line runs round what is lit more than this
 const CANVAS = 900; // pixels on the longer side
-
-const isOneCell = (weights) => weights.filter((weight) => weight > 0).length === 1;
-const hasPath = (beam) => beam.maps.every(isOneCell);
-
-/** Each pixel's share of each cell along one axis: a Gaussian, or its own cell alone. */
-function spread(pixels, cells, blur) {
-  return Array.from({ length: pixels }, (_, pixel) => {
-    const centre = ((pixel + 0.5) * cells) / pixels;
-    const shares = Float32Array.from({ length: cells }, (_, cell) =>
-      blur ? Math.exp(-0.5 * ((centre - cell - 0.5) / blur) ** 2) : cell === Math.floor(centre));
-    const total = shares.reduce((sum, share) => sum + share);
-    return shares.map((share) => share / total);
-  });
-}
-
-/** A map at the given size, row by row, from 0 at its least to 1 at its peak. */
-function spotlight(weights, [columns, rows], [width, height]) {
-  const blur = isOneCell(weights) ? 0 : BLUR;
-  const across = spread(width, columns, blur), values = new Float32Array(width * height);
-  let least = Infinity, peak = 0;
-  spread(height, rows, blur).forEach((down, y) => {
-    const line = new Float32Array(columns);
-    weights.forEach((weight, i) => (line[i % columns] += weight * down[Math.floor(i / columns)]));
-    for (let x = 0; x < width; x++) {
-      let value = 0;
-      for (let column = 0; column < columns; column++) value += line[column] * across[x][column];
-      values[y * width + x] = value;
-      least = Math.min(least, value);
-      peak = Math.max(peak, value);
-    }
-  });
-  // A map that varies by less than a cell's even share is not stretched: it stays lit all over.
-  const range = Math.max(peak - least, 1 / weights.length);
-  return values.map((value) => 1 - (peak - value) / range);
-}
-
-/** A canvas of the photo: dim and grey where the light is 0, bright where it is 1. */
-function illuminate(image, light, [width, height]) {
-  const canvas = make("canvas", { width, height });
-  const context = canvas.getContext("2d", { willReadFrequently: true });
-  context.drawImage(image, 0, 0, width, height);
-  const picture = context.getImageData(0, 0, width, height), pixels = picture.data;
-  for (let i = 0; i < light.length; i++) {
-    const across = (i + 1) % width ? light[i + 1] - light[i] : 0;
-    const down = i + width < light.length ? light[i + width] - light[i] : 0;
-    const pixelsToEdge = Math.abs(light[i] - EDGE) / (Math.sqrt(across ** 2 + down ** 2) + 1e-9);
-    const line = clamp(1.7 - pixelsToEdge, 0, 1);
-    const grey = (pixels[4 * i] + pixels[4 * i + 1] + pixels[4 * i + 2]) / 3;
-    for (let c = 0; c < 3; c++) {
-      const dark = 0.3 * grey + SHADE[c], lit = 0.9 * pixels[4 * i + c] + 0.1 * GLOW[c];
-      const value = dark + light[i] * (lit - dark);
-      pixels[4 * i + c] = value + line * (EDGE_COLOUR[c] - value);
-    }
-  }
-  context.putImageData(picture, 0, 0);
-  return canvas;
-}
 
 /** A hard model's cells, joined in the order that it read them, with the current word's marked. */
 function path(maps, current, [columns, rows]) {
@@ -89,7 +28,8 @@ function photoStage(entry, point) {
   const layers = make("div", { className: "layers" });
   const marks = make("div", { className: "path", ariaHidden: true });
   const cursor = make("div", { className: "cursor", hidden: true });
-  const element = make("div", { className: "photo", tabIndex: 0 }, image, layers, marks, cursor);
+  const boxes = make("div", { className: "boxes", ariaHidden: true });
+  const element = make("div", { className: "photo", tabIndex: 0 }, image, layers, boxes, marks, cursor);
   element.role = "application"; // so that a screen reader passes the arrow keys on
   element.ariaLabel = `${image.alt}. The arrow keys point at places in the photo.`;
   styled(element, { ratio: entry.size[0] / entry.size[1], columns, rows });
@@ -116,16 +56,28 @@ function photoStage(entry, point) {
     moveTo(x + steps[event.key][0], y + steps[event.key][1]);
   };
 
-  const picture = (weights) => illuminate(image, spotlight(weights, entry.grid, size), size);
+  // A small region lies in one cell, whatever the model.
+  const hasPath = (beam) => shown.show === "attention" && !entry.region && beam.maps.every(isOneCell);
+  const lit = (weights) => illuminate(image, spotlight(weights, entry.grid, size), size);
+
+  /** One word's picture with its rectangles, as it is saved. */
+  function picture(beam, word) {
+    const canvas = lit(beam.maps[word]);
+    for (const { box } of thingsShown(beam, word)) strokeBox(canvas, box, BOX_COLOUR);
+    if (entry.region) strokeBox(canvas, entry.region, "#fff", [12, 8]);
+    return canvas;
+  }
 
   function show(beam, word) {
     if (!image.complete) return void (image.onload = () => show(beam, word));
     marks.replaceChildren(...(hasPath(beam) ? path(beam.maps, word, entry.grid) : []));
+    const region = entry.region ? rectangle("region", entry.region) : "";
+    boxes.replaceChildren(region, ...thingsShown(beam, word).map(namedBox));
     layers.classList.toggle("lit", word !== null);
     if (word === null) return;
     // The new map fades in over the last.
     while (layers.children.length > 1) layers.firstChild.remove();
-    layers.append(picture(beam.maps[word]));
+    layers.append(lit(beam.maps[word]));
   }
 
   return {

@@ -1,0 +1,111 @@
+"""What a picture of one caption shows: which maps, which boxes, and which words have no place."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from captioner.errors import UsageError
+
+LEGENDS = {
+    "grounding": "Grounding: where each word is in the photo.",
+    "attention": "Attention: where the model looked before it chose each word.",
+}
+NAME_WIDTH, NAME_HEIGHT = 0.2, 0.07  # roughly, in shares of a photo
+
+Corners = tuple[float, float, float, float]  # left, top, right and bottom, in shares of the photo
+
+
+class Grounded(Protocol):
+    """A `Caption`. Reading `grounding`, `boxes` or `absent` may run the model."""
+
+    @property
+    def text(self) -> str: ...
+    @property
+    def words(self) -> Sequence[str]: ...
+    @property
+    def unknown(self) -> Sequence[bool]: ...
+    @property
+    def attention(self) -> np.ndarray: ...
+    @property
+    def grounding(self) -> np.ndarray: ...
+    @property
+    def boxes(self) -> Sequence[Corners | None]: ...
+    @property
+    def absent(self) -> Sequence[bool]: ...
+    @property
+    def region(self) -> Corners | None: ...
+
+
+@dataclass(frozen=True)
+class View:
+    """The user's choice of what to draw. A page only starts with it."""
+
+    show: str = "grounding"
+    boxes: bool = False
+
+    def __post_init__(self) -> None:
+        if self.show not in [*LEGENDS]:
+            raise UsageError(f"show must be {' or '.join(LEGENDS)}, not {self.show!r}")
+
+
+class Thing(NamedTuple):
+    name: str
+    box: Corners
+    line: int = 0  # how far down its name is written, to clear the names of boxes nearby
+
+
+class Panel(NamedTuple):
+    """One word."""
+
+    word: str
+    weights: np.ndarray | None  # (rows, columns), or None for a word with no place to show
+    mark: str = ""  # "unknown" or "absent"
+    box: Corners | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.word} ({self.mark})" if self.mark else self.word
+
+
+@dataclass(frozen=True)
+class Scene:
+    title: str
+    legend: str
+    panels: Sequence[Panel]
+    things: Sequence[Thing] = ()
+    region: Corners | None = None
+
+    @classmethod
+    def of(cls, caption: Grounded, view: View) -> "Scene":
+        """The raw attention with no boxes needs no grounding, so none is computed."""
+        grounded, count = view.show == "grounding", len(caption.words)
+        maps = caption.grounding if grounded else caption.attention
+        boxes = caption.boxes if view.boxes else [None] * count
+        absent = caption.absent if grounded or view.boxes else [False] * count
+        panels = []
+        for i, word in enumerate(caption.words):
+            mark = "unknown" if caption.unknown[i] else "absent" if absent[i] else ""
+            panels.append(Panel(word, None if grounded and mark else maps[i], mark, boxes[i]))
+        legend = LEGENDS[view.show]
+        if caption.region:
+            legend += " The caption is of the dashed region."
+        return cls(caption.text, legend, panels, things(caption.words, boxes), caption.region)
+
+
+def things(words: Sequence[str], boxes: Sequence[Corners | None]) -> list[Thing]:
+    """Each box once, named by its words: "komodo dragon", or "man, surfer" if they are apart."""
+    names: dict[Corners, list[str]] = {}
+    for i, (word, box) in enumerate(zip(words, boxes, strict=True)):
+        if box and i and box == boxes[i - 1]:
+            names[box][-1] += f" {word}"
+        elif box:
+            names.setdefault(box, []).append(word)
+    found: list[Thing] = []
+    for box in sorted(names, key=lambda box: box[1]):
+        above = [t for t in found if abs(t.box[0] - box[0]) < NAME_WIDTH]
+        lines = (math.ceil(t.line + 1 - (box[1] - t.box[1]) / NAME_HEIGHT) for t in above)
+        found.append(Thing(", ".join(dict.fromkeys(names[box])), box, max([0, *lines])))
+    return found
