@@ -60,6 +60,30 @@ class NoRepeats:
 
 
 @dataclass(frozen=True)
+class NoThingTwice:
+    """As in "a cat and two cats". A noun that only described another, as in "a baseball bat", may
+    come again."""
+
+    forms: np.ndarray  # (V, 2) each noun's token and that of its other number; -1 for other words
+
+    def __call__(self, log_probs: LogProbs, said: Prefixes) -> None:
+        forms = self.forms[np.where(said.tokens < len(self.forms), said.tokens, START)]
+        is_noun = forms[:, :, 0] >= 0
+        is_noun[:, :-1] &= ~is_noun[:, 1:]
+        beams, places = is_noun.nonzero()
+        log_probs[beams[:, None], forms[beams, places]] = -math.inf
+
+
+@dataclass(frozen=True)
+class NoEndAfter:
+    tokens: Sequence[int]
+
+    def __call__(self, log_probs: LogProbs, said: Prefixes) -> None:
+        if said.time:
+            log_probs[np.flatnonzero(np.isin(said.tokens[:, -1], self.tokens)), END] = -math.inf
+
+
+@dataclass(frozen=True)
 class Force:
     """The first steps may take only these tokens."""
 

@@ -20,6 +20,7 @@ from tqdm import tqdm
 
 from captioner.config import EncoderConfig
 from captioner.encoders.downloads import hub_file
+from captioner.encoders.parts import TEXT
 from captioner.encoders.table import ENCODERS, find_encoder
 from captioner.encoders.towers import Layout, TextTower
 from captioner.encoders.weights import load_into, read_part
@@ -27,7 +28,6 @@ from captioner.errors import CaptionerError, UsageError, cause, missing_extra
 from captioner.files import cache_root
 
 VERSION = 1  # of the cache: raise it when an embedding would change
-TEXT = "text_model."  # starts the tower's weights
 BATCH = 32
 MOVING = 28  # positions
 SHORT = 8  # tokens; a longer text moves more positions, and takes the whole tower
@@ -87,9 +87,7 @@ class WordEncoder:
     @cached_property
     def tower(self) -> TextTower:
         size = self.tokenizer.get_vocab_size()
-        given = {
-            k.removeprefix(TEXT): v for k, v in read_part(self.name, self.origin, TEXT).items()
-        }
+        given = read_part(self.name, self.origin, TEXT)
         with torch.device("meta"):
             tower = TextTower(Layout(), size)
         load_into(tower, given, EncoderConfig(self.name), "the text tower of")
