@@ -53,12 +53,12 @@ def by_word(found: Hypothesis, text: Tokenized) -> dict[str, Any]:
     """A `Result`'s fields. A word's probability is its tokens' product, and its map their mean."""
 
     def mean(values: np.ndarray) -> np.ndarray:
-        return (total(values, text.spans).T / np.array([*map(len, text.spans)], np.float32)).T
+        return np.stack([values[span.start : span.stop].mean(0) for span in text.spans])
 
     return {
         "words": text.words,
-        "probabilities": np.exp(total(found.log_probs, text.spans)).tolist(),
-        "attention": np.ascontiguousarray(mean(found.maps)),
+        "probabilities": [float(np.exp(found.log_probs[span].sum())) for span in text.spans],
+        "attention": mean(found.maps),
         "log_prob": found.log_prob,
         "unknown": text.unknown,
         "gates": mean(found.gates).ravel().tolist(),

@@ -14,11 +14,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import tqdm
 
 from captioner.config import EncoderConfig
+from captioner.devices import has_bfloat16
 from captioner.encoders.downloads import hub_file
 from captioner.encoders.parts import TEXT
 from captioner.encoders.table import ENCODERS, find_encoder
@@ -91,15 +92,20 @@ class WordEncoder:
         with torch.device("meta"):
             tower = TextTower(Layout(), size)
         load_into(tower, given, EncoderConfig(self.name), "the text tower of")
+        if has_bfloat16(torch.device("cpu")):  # once, and not by autocast at each call
+            for layer in tower.modules():
+                if isinstance(layer, nn.Linear):
+                    layer.bfloat16()
         return tower
 
     @torch.no_grad()
     def embed(self, words: Sequence[str]) -> np.ndarray:
         tokens, long = self._tokens(words)
-        vectors = self._short(tokens)
-        if long.any():
-            vectors[long] = self.tower(tokens[long])
-        return F.normalize(vectors, dim=1).half().numpy()
+        with torch.autocast("cpu", torch.bfloat16, has_bfloat16(tokens.device)):
+            vectors = self._short(tokens)
+            if long.any():
+                vectors[long] = self.tower(tokens[long])
+        return F.normalize(vectors.float(), dim=1).half().numpy()
 
     def _tokens(self, words: Sequence[str]) -> tuple[Tensor, Tensor]:
         encoded = self.tokenizer.encode_batch([*words])

@@ -14,6 +14,11 @@ FUNCTION_WORDS = frozenset(
     whilst with within without do does doing wear wears wearing""".split()  # noqa: SIM905
 )
 DETERMINERS = frozenset({"a", "an", "the", "his", "her", "its", "their", "some", "two", "three"})
+# They leave a caption hanging. Those such as "by" and "over" can end one.
+LINKS = frozenset(
+    {"a", "an", "the", "his", "its", "their", "and", "or", "while", "is", "are"}
+    | {"at", "for", "from", "in", "into", "near", "next", "of", "on", "onto", "to", "with"}
+)
 BEFORE_A_NAME = ("with", "at", "near", "by", "beside", "behind", "past", "toward", "towards")
 # They have plurals, yet call for another noun after them.
 NO_THING = {"group", "couple", "crowd", "pair", "bunch", "green", "orange", "white", "black"}
