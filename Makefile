@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# On Linux, PyPI's torch brings 5 GB of CUDA libraries. With no NVIDIA GPU, try the CPU build first.
+CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+
 .PHONY: demo test lint
 
 demo: .venv/installed
@@ -17,11 +20,15 @@ lint: .venv/installed-extras
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+	if [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null; then \
+		$(BIN)/pip install --retries 0 --index-url $(CPU_INDEX) torch torchvision || \
+		echo "No CPU build of torch could be had, so the usual one will be installed."; \
+	fi
 
 .venv/installed: pyproject.toml requirements.txt | $(BIN)/pip
 	$(BIN)/pip install -e .
 	touch $@
 
 .venv/installed-extras: pyproject.toml requirements.txt | $(BIN)/pip
-	$(BIN)/pip install -e ".[datasets,dev,fast,meteor,serve,timm,transformers,xmp]"
+	$(BIN)/pip install -e ".[datasets,dev,meteor,serve,timm,transformers,words,xmp]"
 	touch $@ .venv/installed

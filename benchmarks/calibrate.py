@@ -1,6 +1,7 @@
 """Measure the activation ranges that `--fast` ships with, on training photos.
 
 python benchmarks/calibrate.py --data data/flickr8k data/coco --encoder resnet50
+python benchmarks/calibrate.py --data data/coco-more --encoder siglip2
 """
 
 import argparse
@@ -14,11 +15,14 @@ from captioner import files
 from captioner.config import EncoderConfig
 from captioner.data.inputs import Pixels
 from captioner.data.readers.layouts import read_datasets
+from captioner.encoders.base import Encoder
+from captioner.encoders.siglip import Siglip
 from captioner.encoders.table import make_encoder
-from captioner.runtime.int8 import ranges_file
-from captioner.runtime.quantize import measure
+from captioner.runtime import quantize, quantize_vit
+from captioner.runtime.quantized import ranges_file
 
 PHOTOS, BATCH = 256, 4
+VIT_PHOTOS, VIT_STRIDE = 24, 150  # it needs only means and deviations, which few photos give
 QUANTILE = 0.9  # of the batches' extremes, so that a few odd photos do not coarsen every step
 
 
@@ -29,17 +33,26 @@ def main() -> None:
     args = parser.parse_args()
 
     encoder = make_encoder(EncoderConfig(args.encoder))
-    photos = random.Random(0).sample(read_datasets(args.data).split("train"), PHOTOS)
-    pixels = Pixels(photos, encoder.config.size)
+    photos, size = read_datasets(args.data).split("train"), encoder.config.size
+    if isinstance(encoder, Siglip):
+        images = Pixels(photos[::VIT_STRIDE], size).batch(range(VIT_PHOTOS))
+        ranges = quantize_vit.measure(encoder.trunk, encoder.normalise(images))
+    else:
+        ranges = convnet_ranges(encoder, Pixels(random.Random(0).sample(photos, PHOTOS), size))
+    halves = {name: value.half() for name, value in ranges.items()}
+    files.write(ranges_file(encoder), safetensors.torch.save(halves))
+    print(ranges_file(encoder))
+
+
+def convnet_ranges(encoder: Encoder, pixels: Pixels) -> dict[str, torch.Tensor]:
     batches = (pixels.batch(range(first, first + BATCH)) for first in range(0, PHOTOS, BATCH))
-    measured = [measure(encoder.trunk, encoder.normalise(batch)) for batch in batches]
+    measured = [quantize.measure(encoder.trunk, encoder.normalise(batch)) for batch in batches]
     ranges = {}
     for name in measured[0]:
         least, greatest, mean = torch.stack([batch[name] for batch in measured], 1)
         summary = least.quantile(1 - QUANTILE, 0), greatest.quantile(QUANTILE, 0), mean.mean(0)
-        ranges[name] = torch.stack(summary).half()
-    files.write(ranges_file(encoder), safetensors.torch.save(ranges))
-    print(ranges_file(encoder))
+        ranges[name] = torch.stack(summary)
+    return ranges
 
 
 if __name__ == "__main__":

@@ -1,37 +1,46 @@
-"""`Captioner` and `Translator`: a trained model, as a program uses it."""
+"""`Captioner` and `Translator`: a trained model, as a program uses it.
 
+torch is imported only where it is needed, since an engine captions without it.
+"""
+
+import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
-from captioner.data.images import Source, channels_last, describe, load_pixels
+from captioner.data.images import Source, describe, load_pixels
 from captioner.data.prefetch import streamed
 from captioner.data.regions import WHOLE, Box, as_region, spread
 from captioner.decoding.search import Hypothesis
 from captioner.decoding.steering import Steering
 from captioner.decoding.words import Result, by_word, total
-from captioner.devices import choose_device
-from captioner.encoders.base import Encoder
-from captioner.errors import CaptionerError, UsageError
+from captioner.errors import CaptionerError, EngineError, UsageError, refuse
+from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
-from captioner.model.memory import Features
+from captioner.formats.paths import find_checkpoint, is_exported
 from captioner.results import Caption, Translation
-from captioner.runtime.boxes import Grounding
 from captioner.runtime.choice import choose_model
-from captioner.runtime.forward import Pass, forward
-from captioner.runtime.int8 import Int8Encoder
-from captioner.runtime.model import Model, load_encoder
+from captioner.runtime.engine import BRIEF, Engine, can_locate, is_faster
+from captioner.runtime.grounding import Grounding
 from captioner.runtime.recent import Later, Recent
+from captioner.runtime.runner import Inputs, Runner, Said
 from captioner.text.tokenizers import Tokenized
 from captioner.text.words import given_words
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from captioner.encoders.base import Encoder
+    from captioner.runtime.forward import Pass
+    from captioner.runtime.model import Model
+
+log = logging.getLogger(__name__)
 
 PHOTOS_AT_ONCE, SENTENCES_AT_ONCE = 16, 32
 NOTHING = Translation([], [], [], np.zeros((0, 0), np.float32), 0.0, [])
@@ -42,17 +51,23 @@ R = TypeVar("R", bound=Result)
 class _Photo(NamedTuple):
     image: Source
     region: Box | None
-    pixels: Tensor
+    pixels: np.ndarray
 
 
 class _Trained:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Runner) -> None:
         self._model = model
 
     @property
-    def decoder(self) -> nn.Module:
+    def _torch(self) -> "Model":
+        if isinstance(self._model, Engine):
+            raise UsageError("an exported file can only caption; load the checkpoint")
+        return cast("Model", self._model)
+
+    @property
+    def decoder(self) -> "nn.Module":
         """All the trained layers. The attention head is its `attention`."""
-        return self._model.decoder
+        return self._torch.decoder
 
     @property
     def vocabulary(self) -> list[str]:
@@ -61,7 +76,7 @@ class _Trained:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint with the decoder's weights as they now are."""
-        self._model.snapshot().save(Path(path))
+        self._torch.snapshot().save(Path(path))
 
     def _search(self, top: int, beam_size: int | None, **changes: Any) -> SearchConfig:
         return self._model.config.searching(top, beam_size, **changes)
@@ -78,11 +93,12 @@ class _Trained:
 class Captioner(_Trained):
     """A model that describes photos. Get one from `Captioner.load`."""
 
-    def __init__(self, model: Model, encoder: Encoder, fast: bool = False) -> None:
+    def __init__(self, model: Runner, encoder: "Encoder | None" = None, fast: bool = False) -> None:
         super().__init__(model)
-        self._encoder = encoder
-        self._encode = Int8Encoder(encoder) if fast else encoder.to(model.device)
-        self._recent = Recent[Features]()
+        self._encoder, self._recent = encoder, Recent[Inputs]()
+        self._encode: Callable[[np.ndarray], Inputs] = (
+            self._torch.encoding(encoder, fast) if encoder else cast(Engine, model).encode
+        )
 
     @classmethod
     def load(
@@ -93,14 +109,29 @@ class Captioner(_Trained):
         encoder_weights: str | os.PathLike[str] | None = None,
         fast: bool = False,
     ) -> "Captioner":
-        """Open a bundled model by name, a checkpoint file, or a run's folder.
+        """Open a bundled model by name, a checkpoint, a run's folder, or an exported file.
 
         The default is `best`, unless only an earlier model's encoder is given or can be had.
         `fast` runs the encoder on the CPU in int8, which changes some captions.
         """
+        if checkpoint and is_exported(checkpoint):
+            return quickest(find_checkpoint(checkpoint), None, None, device, encoder_weights, fast)
+
+        from captioner.devices import choose_device
+        from captioner.runtime.model import Model, load_encoder
+
         chosen = choose_device(device)
         saved = Checkpoint.load(choose_model(checkpoint, encoder_weights), task="captioning")
         return cls(Model.load(saved, chosen), load_encoder(saved, encoder_weights), fast)
+
+    def add_words(self, words: str | Iterable[str]) -> None:
+        """Let the model name more things, with no training. `save` keeps them.
+
+        A word may come with what it is a kind of, as in "Shiba Inu = dog".
+        """
+        from captioner.runtime.added_words import with_words
+
+        self._model = with_words(self._torch, [words] if isinstance(words, str) else [*words])
 
     def caption(
         self,
@@ -164,34 +195,26 @@ class Captioner(_Trained):
 
     def forward(
         self,
-        images: Sequence[Source] | Tensor,
+        images: "Sequence[Source] | Tensor",
         texts: Sequence[str],
         *,
         location: str | None = None,
-    ) -> Pass:
+    ) -> "Pass":
         """Lead the model through one caption for each image, and keep the gradients.
 
         They reach the decoder's weights, and any image that is a tensor with `requires_grad`.
         """
-        given, search = self._one_each(images, texts), self._search(1, None, location=location)
-        pixels = torch.stack([self._differentiable_pixels(image) for image in images])
-        features = self._encoder.exact(pixels).to(self._model.device)
-        return forward(self._model.decoder, features, given, search.location)
+        from captioner.runtime.forward import differentiable, forward
 
-    def _differentiable_pixels(self, image: Source) -> Tensor:
-        """The pixels that `caption` would see. Their gradient is that of a resize in torch."""
-        pixels = self._read(image).pixels.float()
-        if not (isinstance(image, Tensor) and image.requires_grad):
-            return pixels
-        colours = channels_last(image)[..., :3].permute(2, 0, 1)[None].float().cpu()
-        resized = nn.functional.interpolate(
-            colours, pixels.shape[:2], None, "bicubic", antialias=True
-        )
-        return pixels + 255 * (resized - resized.detach())[0].permute(1, 2, 0)
+        given, search = self._one_each(images, texts), self._search(1, None, location=location)
+        model, pixels = self._torch, [self._read(image).pixels for image in images]
+        assert self._encoder
+        features = self._encoder.exact(differentiable(images, pixels)).to(model.device)
+        return forward(model.decoder, features, given, search.location)
 
     def _read(self, image: Source, region: Box | None = None) -> _Photo:
-        pixels = load_pixels(image, self._encoder.config.size, region or WHOLE)
-        return _Photo(image, region, torch.tensor(pixels))
+        size = self._model.config.encoder.size
+        return _Photo(image, region, load_pixels(image, size, region or WHOLE))
 
     def _describe(
         self,
@@ -200,7 +223,7 @@ class Captioner(_Trained):
         top: int,
         steering: Steering,
     ) -> list[Caption]:
-        features = self._encode(torch.stack([photo.pixels for photo in photos]))
+        features = self._encode(np.stack([photo.pixels for photo in photos]))
         found = self._model.write(features, search, top, steering)
         expected = map(steering.expected, self._model.expected_words(features))
         return [
@@ -211,17 +234,17 @@ class Captioner(_Trained):
     def _result(
         self,
         photo: _Photo,
-        features: Features,
-        found: Sequence[tuple[Hypothesis, Tokenized]],
+        features: Inputs,
+        found: Sequence[Said],
         expected: Mapping[str, float],
     ) -> Caption:
-        image, region, _ = photo
+        (image, region, _), model = photo, self._model
         recall = self._recent.keep(
             features, lambda: self._encode(self._read(image, region).pixels[None])
         )
 
         def ground(said: Hypothesis, text: Tokenized) -> Grounding:
-            (own,) = self._model.ground_one(recall(), [text], [torch.tensor(said.maps).flatten(1)])
+            (own,) = model.ground_one(recall(), [text], [said.maps])
             return own.within(region) if region else own
 
         def caption(said: Hypothesis, text: Tokenized) -> Caption:
@@ -234,12 +257,41 @@ class Captioner(_Trained):
         return _ranked(caption(*each) for each in found)
 
 
+def quickest(
+    path: Path,
+    photos: int | None,
+    location: str | None,
+    device: str,
+    encoder_weights: PathLike | None,
+    fast: bool,
+) -> Captioner:
+    """For a job of so many photos: on its engine where that is the faster, and else on torch."""
+    brief = photos is not None and photos <= BRIEF
+    if is_exported(path):
+        fixed = f"{path}: an exported file holds its encoder and runs on the CPU, so takes no"
+        given = {"--fast": fast, "--encoder-weights": encoder_weights}
+        given[f"--device {device}"] = device not in ("auto", "cpu")
+        refuse([(value, f"{fixed} {flag}") for flag, value in given.items()])
+        return Captioner(Engine.exported(path, brief))
+    saved = Checkpoint.load(path, task="captioning")
+    able = can_locate(saved, location or saved.config.search.location) and not encoder_weights
+    if able and photos and is_faster(saved, photos, device, fast):
+        try:
+            return Captioner(Engine.cached(saved, fast, brief))
+        except EngineError as error:
+            log.debug("using torch: %s", error)
+    return Captioner.load(path, device=device, encoder_weights=encoder_weights, fast=fast)
+
+
 class Translator(_Trained):
     """A model trained with --source and --target. Get one from `Translator.load`."""
 
     @classmethod
     def load(cls, checkpoint: str | os.PathLike[str], *, device: str = "auto") -> "Translator":
         """Open a checkpoint file, or a run's folder."""
+        from captioner.devices import choose_device
+        from captioner.runtime.model import Model
+
         chosen = choose_device(device)
         return cls(Model.load(Checkpoint.load(checkpoint, task="translation"), chosen))
 
@@ -253,7 +305,7 @@ class Translator(_Trained):
     ) -> Translation:
         """Translate one sentence. Options left out are the checkpoint's."""
         search = self._search(top, beam_size, length_penalty=length_penalty)
-        return translations(self._model, [self._read(text)], search, top)[0]
+        return translations(self._torch, [self._read(text)], search, top)[0]
 
     def translate_many(
         self,
@@ -267,12 +319,14 @@ class Translator(_Trained):
         if isinstance(texts, str):
             raise UsageError("translate_many takes a list of sentences, not one")
         search = self._search(top, beam_size, length_penalty=length_penalty)
-        work = partial(translations, self._model, search=search, top=top)
+        work = partial(translations, self._torch, search=search, top=top)
         return streamed(texts, self._read, work, SENTENCES_AT_ONCE)
 
-    def forward(self, sources: Sequence[str], texts: Sequence[str]) -> Pass:
+    def forward(self, sources: Sequence[str], texts: Sequence[str]) -> "Pass":
         """Lead the model through one translation of each source, and keep the gradients."""
-        given, model = self._one_each(sources, texts), self._model
+        from captioner.runtime.forward import forward
+
+        given, model = self._one_each(sources, texts), self._torch
         _, inputs = model.sources([self._given(source).words for source in sources])
         return forward(model.decoder, inputs.to(model.device), given, model.config.search.location)
 
@@ -285,7 +339,7 @@ class Translator(_Trained):
 
 
 def translations(
-    model: Model, sentences: Sequence[list[str]], search: SearchConfig, top: int = 1
+    model: "Model", sentences: Sequence[list[str]], search: SearchConfig, top: int = 1
 ) -> list[Translation]:
     """Of one batch of sentences' words. An empty sentence gives an empty translation."""
     if not any(sentences):
@@ -318,6 +372,6 @@ def _ranked(results: Iterable[R]) -> R:
 
 def _is_one(inputs: object) -> bool:
     """Rather than a list of them. A batch of photos as one array has four axes."""
-    if isinstance(inputs, np.ndarray | Tensor) and getattr(inputs.dtype, "kind", "f") in "biuf":
-        return inputs.ndim != 4
+    if hasattr(inputs, "ndim") and getattr(getattr(inputs, "dtype", 0), "kind", "f") in "biuf":
+        return bool(inputs.ndim != 4)
     return isinstance(inputs, str | bytes | os.PathLike) or hasattr(inputs, "getpixel")

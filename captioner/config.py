@@ -109,6 +109,7 @@ class TrainConfig:
     clip: Weight = 5.0  # 0: no clipping
     patience: Count = 6  # 0: never stop early
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    compile: bool = False  # with torch.compile, which is for a GPU
     seed: Annotated[Count, Field(le=2**32 - 1)] = 0
 
 

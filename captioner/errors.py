@@ -19,6 +19,10 @@ def refuse(rules: Iterable[tuple[object, str]]) -> None:
             raise UsageError(message)
 
 
+class EngineError(CaptionerError):
+    """A model's ONNX graphs cannot be built or kept. It may still run on torch."""
+
+
 def cause(error: BaseException) -> str:
     """A library's error as a short phrase, without the errno and path that OSError adds."""
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__

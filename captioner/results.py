@@ -18,7 +18,7 @@ from captioner.visual.scene import Scene, View
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from captioner.runtime.boxes import Grounding
+    from captioner.runtime.grounding import Grounding
 
 DRAWN_PIXELS = 640
 

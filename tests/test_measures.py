@@ -23,7 +23,7 @@ from captioner.metrics.chair import chair
 from captioner.metrics.labels import names_it
 from captioner.metrics.swaps import swap_pairs
 from captioner.metrics.wording import wording
-from captioner.runtime.boxes import Grounding
+from captioner.runtime.grounding import Grounding
 
 LEFT, RIGHT = Region((Box(0, 0, 0.5, 0.5),)), Region((Box(0.5, 0, 1, 0.5),))
 

@@ -8,7 +8,19 @@ import sys
 from collections.abc import Sequence
 
 from captioner import __version__
-from captioner.cli import caption, compare, evaluate, fetch, inspect, serve, train, translate
+from captioner.cli import (
+    cache,
+    caption,
+    compare,
+    evaluate,
+    export,
+    fetch,
+    inspect,
+    serve,
+    train,
+    translate,
+    words,
+)
 from captioner.cli.console import Parser, start_logging
 from captioner.errors import CaptionerError, UsageError, cause
 
@@ -21,6 +33,9 @@ COMMANDS = {
     "inspect": inspect,
     "fetch": fetch,
     "serve": serve,
+    "add-words": words,
+    "export": export,
+    "cache": cache,
 }
 
 log = logging.getLogger("captioner")
@@ -38,6 +53,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except CaptionerError as error:
         log.error("%s", error)
         return 2 if isinstance(error, UsageError) else 1
+    except ModuleNotFoundError as error:
+        if error.name not in ("torch", "torchvision"):
+            raise
+        log.error("this needs %s; only an exported .onnx file captions without it", error.name)
+        return 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as after `| head`; Python would complain again at exit

@@ -103,9 +103,10 @@ def run(args: argparse.Namespace) -> int:
             stack.enter_context(job.claimed(args.resume, args.overwrite))
         done = job.done if job else 0
 
-        from captioner.api import PHOTOS_AT_ONCE, Captioner
+        from captioner.api import PHOTOS_AT_ONCE, quickest
 
-        model = Captioner.load(find_checkpoint(args.checkpoint), **options.hardware(args))
+        path = find_checkpoint(args.checkpoint)
+        model = quickest(path, len(images), args.location, **options.hardware(args))
         if args.text is None:
             results = model.caption_many(images[done:], top=args.top, **search, **demands)
         else:

@@ -83,7 +83,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def add_fast(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--fast", action="store_true", help="run the encoder in int8; needs the extra `fast`")
+    add("--fast", action="store_true", help="run the encoder in int8, about twice as fast")
 
 
 def add_encoder_weights(parser: argparse.ArgumentParser) -> None:

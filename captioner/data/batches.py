@@ -86,7 +86,7 @@ def collate(
     weights = torch.from_numpy(table).flatten()[packed.slots]
     counted = counts * (packed.lengths > 0).float()
     things = [example.things for example in examples] + [()] * (len(captions) - len(examples))
-    asked = quiz(things, random.Random(str([example.item for example in examples])))
+    asked = quiz(things, random.Random(str([example.item for example in examples])), fixed)
     covers = _covers(examples, packed, copies)
     return Batch(examples, inputs, packed, weights, counted, covers, asked)
 

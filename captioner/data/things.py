@@ -10,9 +10,8 @@ from torch import Tensor
 
 from captioner.data.boxes import Grounded, Phrase
 from captioner.data.regions import Box, Region
-from captioner.model.lexical import CONTEXT, questions
 from captioner.text.english import FUNCTION_WORDS
-from captioner.text.lexicon import Lexicon, Role
+from captioner.text.lexicon import CONTEXT, Lexicon, Role, questions
 from captioner.text.tokenizers import UNKNOWN
 
 MOST = 24  # of a photo's things in one batch
@@ -76,11 +75,11 @@ def things_of(
     return [Thing(own, covers[region], box(own, region)) for own, region in regions.items()]
 
 
-def quiz(things: Sequence[Sequence[Thing]], rng: random.Random) -> Quiz | None:
+def quiz(things: Sequence[Sequence[Thing]], rng: random.Random, fixed: bool = False) -> Quiz | None:
     """A photo is taken to lack another's thing if none of its own has that word."""
     if not (everything := [thing for own in things for thing in own]):
         return None
-    size = len(things), min(MOST, max(map(len, things))) + STRANGERS
+    size = len(things), (MOST if fixed else min(MOST, max(map(len, things)))) + STRANGERS
     words, boxes = np.zeros((*size, CONTEXT), np.int64), np.zeros((*size, 4), np.float32)
     covers, asked = np.zeros((*size, everything[0].cover.size), np.float32), np.zeros(size, "f")
     for p, own in enumerate(things):

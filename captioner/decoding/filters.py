@@ -65,13 +65,16 @@ class NoThingTwice:
     come again."""
 
     forms: np.ndarray  # (V, 2) each noun's token and that of its other number; -1 for other words
+    demanded: Sequence[int] = ()  # by the user, and so never ruled out
 
     def __call__(self, log_probs: LogProbs, said: Prefixes) -> None:
         forms = self.forms[np.where(said.tokens < len(self.forms), said.tokens, START)]
         is_noun = forms[:, :, 0] >= 0
         is_noun[:, :-1] &= ~is_noun[:, 1:]
         beams, places = is_noun.nonzero()
-        log_probs[beams[:, None], forms[beams, places]] = -math.inf
+        beams, banned = beams.repeat(2), forms[beams, places].ravel()
+        free = ~np.isin(banned, self.demanded)
+        log_probs[beams[free], banned[free]] = -math.inf
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,16 @@ class Steering:
         )
         return cls(start, tuple(kept), tuple(banned), int(min_words or 0), max_words and int(most))
 
+    def allows(self, words: Sequence[str]) -> bool:
+        """Whether a finished caption meets the demands."""
+        own = tuple(words)
+        return (
+            own[: len(self.prefix)] == self.prefix
+            and all(_within(phrase, own) for phrase in self.include)
+            and not any(_within(phrase, own) for phrase in self.exclude)
+            and self.min_words <= len(own) <= (self.max_words or len(own))
+        )
+
     def expected(self, shares: Mapping[str, float]) -> dict[str, float]:
         """The words to expect of a photo, as the user corrects the model."""
         allowed = {word: share for word, share in shares.items() if (word,) not in self.exclude}

@@ -51,17 +51,13 @@ class Result:
 
 def by_word(found: Hypothesis, text: Tokenized) -> dict[str, Any]:
     """A `Result`'s fields. A word's probability is its tokens' product, and its map their mean."""
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.stack([values[span.start : span.stop].mean(0) for span in text.spans])
-
     return {
         "words": text.words,
         "probabilities": [float(np.exp(found.log_probs[span].sum())) for span in text.spans],
-        "attention": mean(found.maps),
+        "attention": text.by_word(found.maps),
         "log_prob": found.log_prob,
         "unknown": text.unknown,
-        "gates": mean(found.gates).ravel().tolist(),
+        "gates": text.by_word(found.gates).ravel().tolist(),
         "truncated": found.truncated,
     }
 

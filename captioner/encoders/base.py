@@ -136,6 +136,10 @@ class Encoder(nn.Module):
     def working_dtype(self) -> torch.dtype:
         return torch.float32
 
+    def in_float32(self) -> Self:
+        """On the CPU, with weights that were never rounded."""
+        return self.cpu()
+
     def normalise(self, pixels: Tensor) -> Tensor:
         mean, std = self.get_buffer("colours")
         return ((pixels.to(mean.device) - mean) / std).permute(0, 3, 1, 2)
@@ -146,7 +150,7 @@ class Encoder(nn.Module):
             # MPS has this pool only for a grid that divides the map.
             small = F.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, self.grid)
             maps = small.to(maps.device)
-        cells = maps.flatten(2).mT
+        cells = maps.flatten(2).transpose(1, 2)
         if self.origin.pooled:
             cells = torch.cat([cells, (cells.mean(1) if pooled is None else pooled)[:, None]], 1)
         return Features(cells, self.grid)

@@ -107,7 +107,7 @@ class HuggingFace(Encoder):
         norm = getattr(self.trunk, "post_layernorm", None) or self.trunk.layernorm
         patches = norm(output.hidden_states[self.stage][:, -side * side :])  # after any class token
         pooled = output.get("pooler_output", output.last_hidden_state[:, 0])
-        return patches.mT.unflatten(2, (side, side)), pooled
+        return patches.transpose(1, 2).unflatten(2, (side, side)), pooled
 
     def _last_map(self, images: Tensor) -> tuple[Tensor, Tensor]:
         output = self.trunk(images)

@@ -1,5 +1,7 @@
 """SigLIP's vision tower as an encoder. Its patches are the grid, and a stage is a block."""
 
+from typing import Self
+
 import torch
 from torch import Tensor
 
@@ -17,6 +19,7 @@ class Siglip(Encoder):
     mean = std = (0.5, 0.5, 0.5)
     layout = Layout()
     trunk: VisionTower
+    rounds = True  # to bfloat16, where the processor has it
 
     def stage_count(self) -> int:
         return self.layout.layers
@@ -40,12 +43,18 @@ class Siglip(Encoder):
     def working_dtype(self) -> torch.dtype:
         """bfloat16 is several times faster on a CPU. Weights that were rounded to it stay so."""
         probe = self.trunk.head.probe
-        return torch.bfloat16 if not self.tunable and has_bfloat16(probe.device) else probe.dtype
+        rounds = self.rounds and not self.tunable and has_bfloat16(probe.device)
+        return torch.bfloat16 if rounds else probe.dtype
+
+    def in_float32(self) -> Self:
+        exact = type(self)(self.config, self.origin, self.weights)
+        exact.rounds = False
+        return exact
 
     def maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
         dtype = self.working_dtype()
         self.trunk.to(dtype)
-        parts = images.split(CPU_BATCH) if images.is_cpu else [images]
+        parts = images.split(CPU_BATCH) if images.is_cpu and len(images) > 1 else [images]
         found = (self.trunk(part.to(dtype), self.stage) for part in parts)
         patches, pooled = (torch.cat(own).float() for own in zip(*found, strict=True))
-        return patches.mT.unflatten(2, self.map_shape()[1:]), pooled
+        return patches.transpose(1, 2).unflatten(2, self.map_shape()[1:]), pooled

@@ -33,13 +33,13 @@ class Attention(nn.Module):
             nn.Linear(layout.width, layout.width) for _ in range(4)
         )
 
-    def forward(self, queries: Tensor, *read: Tensor) -> Tensor:
-        """(N, T, C) each. A part of what is `read` may have one row, which all N then share."""
-        keys, values = (
-            torch.cat([layer(part).expand(len(queries), -1, -1) for part in read], 1)
-            for layer in (self.k_proj, self.v_proj)
-        )
-        by_head = (x.unflatten(2, (self.heads, -1)) for x in (self.q_proj(queries), keys, values))
+    def forward(self, tokens: Tensor, shared: Tensor | None = None) -> Tensor:
+        """The tokens, (N, T, C), read each other, and any that all N have `shared`, (1, S, C)."""
+        keys, values = self.k_proj(tokens), self.v_proj(tokens)
+        if shared is not None:
+            keys = torch.cat([keys, self.k_proj(shared).expand(len(tokens), -1, -1)], 1)
+            values = torch.cat([values, self.v_proj(shared).expand(len(tokens), -1, -1)], 1)
+        by_head = (x.unflatten(2, (self.heads, -1)) for x in (self.q_proj(tokens), keys, values))
         mixed = F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in by_head))
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
@@ -61,8 +61,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, *others: Tensor) -> Tensor:
         """The tokens `x` also read any `others`, which are not themselves brought forward."""
-        normal = self.layer_norm1(x)
-        x = x + self.self_attn(normal, normal, *map(self.layer_norm1, others))
+        x = x + self.self_attn(*map(self.layer_norm1, (x, *others)))
         return x + self.mlp(self.layer_norm2(x))
 
 
@@ -94,7 +93,7 @@ class Patches(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         maps = self.patch_embedding(images)
-        return maps.flatten(2).mT + self.places(maps.shape[2])
+        return maps.flatten(2).transpose(1, 2) + self.places(maps.shape[2])
 
 
 class Pool(nn.Module):

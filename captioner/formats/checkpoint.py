@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from captioner import files
 from captioner.config import Config
 from captioner.errors import CaptionerError, UsageError
 from captioner.formats import tensors
-from captioner.formats.paths import find_checkpoint
+from captioner.formats.paths import find_checkpoint, is_exported
 from captioner.formats.tensors import NEWER, RENAMED_IN_2, Arrays, Format, prefixed, under
 from captioner.text.lexicon import Lexicon
 from captioner.text.tokenizers import SPECIALS, TOKENIZERS, Tokenizer
@@ -43,9 +44,12 @@ class Checkpoint:
         return tensors.weights_hash(tensors.renamed(self.weights, first_names))
 
     def save(self, path: Path) -> None:
+        files.write(path, self.as_bytes())
+
+    def as_bytes(self) -> bytes:
         """The decoder is stored in half precision."""
         halves = {k: v.astype("f2") if v.dtype.kind == "f" else v for k, v in self.weights.items()}
-        FORMAT.write(path, prefixed("decoder.", halves) | self.untrained(), self.header())
+        return FORMAT.as_bytes(prefixed("decoder.", halves) | self.untrained(), self.header())
 
     def untrained(self) -> dict[str, np.ndarray]:
         """The arrays that are not the decoder's."""
@@ -68,6 +72,8 @@ class Checkpoint:
     def load(cls, name_or_path: str | os.PathLike[str], task: str | None = None) -> "Checkpoint":
         """With a `task`, a model for the other one is refused."""
         path = find_checkpoint(name_or_path)
+        if is_exported(path):
+            raise UsageError(f"{path}: an exported file can only caption; give the checkpoint")
         with FORMAT.read(path) as (arrays, header):
             checkpoint = cls.parse(arrays, header, path)
         if task not in (None, checkpoint.config.task):

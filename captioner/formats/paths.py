@@ -23,6 +23,10 @@ def is_checkpoint(name: str) -> bool:
     return name in bundled() or os.path.isfile(Path(name, BEST))
 
 
+def is_exported(name_or_path: str | os.PathLike[str]) -> bool:
+    return Path(name_or_path).suffix.lower() == ".onnx" and not os.path.isdir(name_or_path)
+
+
 def find_checkpoint(name_or_path: str | os.PathLike[str]) -> Path:
     """A bare name means the bundled model; `./soft` means the file or folder."""
     models = bundled()

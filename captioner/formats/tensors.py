@@ -30,9 +30,12 @@ class Format:
     renamed: Mapping[int, Mapping[str, str]] = field(default_factory=dict)  # by the new version
 
     def write(self, path: Path, arrays: Arrays, header: Mapping[str, Any]) -> None:
+        files.write(path, self.as_bytes(arrays, header))
+
+    def as_bytes(self, arrays: Arrays, header: Mapping[str, Any]) -> bytes:
         text = json.dumps({"format": self.kind, "version": self.version, **header})
         in_order = {name: np.asarray(value, order="C") for name, value in arrays.items()}
-        files.write(path, safetensors.numpy.save(in_order, {METADATA_KEY: text}))
+        return safetensors.numpy.save(in_order, {METADATA_KEY: text})
 
     @contextmanager
     def read(self, path: Path) -> Iterator[tuple[Arrays, dict[str, Any]]]:

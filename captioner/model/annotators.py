@@ -67,8 +67,8 @@ class PhotoAnnotator(nn.Module):
 def _project(linear: Linear | None, values: Tensor) -> Tensor:
     if not linear:
         return values
-    scale = values.new_full(values.shape[2:], SCALE)
-    return linear(F.layer_norm(values, scale.shape, scale))
+    scale = torch.full([linear.in_features], SCALE, dtype=values.dtype, device=values.device)
+    return linear(F.layer_norm(values, [linear.in_features], scale))
 
 
 class SentenceAnnotator(nn.Module):

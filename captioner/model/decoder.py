@@ -13,6 +13,7 @@ from captioner.model.hard import LOCATE, Locate, expectation
 from captioner.model.heads import Head
 from captioner.model.lexical import Evidence, Grounder
 from captioner.model.memory import Features, Inputs, Memory
+from captioner.model.namer import Namer
 from captioner.model.packing import Packed
 from captioner.model.speedups import Dropout, Linear, SharedDropout, linear
 
@@ -71,8 +72,9 @@ class Decoder(nn.Module):
         self.output_bias = nn.Parameter(torch.zeros(vocabulary_size))
         self.output = None if config.tie_embeddings else Linear(embedding, vocabulary_size, False)
         nn.init.normal_(self.embedding.weight, std=embedding**-0.5)
-        self.evidence: Evidence | None = None  # these two come with a word bank
+        self.evidence: Evidence | None = None  # these come with a word bank
         self.grounder: Grounder | None = None
+        self.namer: Namer | None = None
 
     @property
     def feed_size(self) -> int:
@@ -97,14 +99,14 @@ class Decoder(nn.Module):
         """Do each input's work once. h_0 and c_0 come from the summary, as in Xu §3.1.2."""
         annotations, summary, shape, mask = self.annotate(inputs)
         keys = self.attention.keys(annotations)
-        likeness = None
+        likeness, size = None, self.config.state_size
         if self.evidence and isinstance(inputs, Features):
             likeness = self.evidence.likeness(inputs)
         memory = Memory(annotations, summary, shape, mask, keys, slots, width, likeness)
-        hidden, cell = self.initial_state(summary).tensor_split([self.config.state_size], 1)
+        hidden, cell = (both := self.initial_state(summary))[:, :size], both[:, size:]
         from_mean = self.cell.from_mean
-        bias = from_mean(summary) if from_mean else hidden.new_zeros(len(hidden), 1)
-        feed = hidden.new_zeros(len(hidden), self.feed_size)
+        bias = from_mean(summary) if from_mean else hidden.new_zeros(hidden.shape[0], 1)
+        feed = hidden.new_zeros(hidden.shape[0], self.feed_size)
         return memory, State(*map(memory.by_row, (hidden, cell.float(), bias, feed)))
 
     def embed(self, tokens: Tensor) -> Word:
@@ -121,7 +123,7 @@ class Decoder(nn.Module):
 
     def guess(self, context: Tensor, likeness: Tensor | None = None) -> Tensor:
         """log p(y | z): the output layer with no state and no last token, (N, V)."""
-        hidden = context.new_zeros(len(context), self.config.state_size)
+        hidden = context.new_zeros(context.shape[0], self.config.state_size)
         mixed = self.mix(context.new_zeros(()), hidden, context)
         return self.logits(mixed, likeness).log_softmax(1)
 

@@ -71,7 +71,8 @@ class HardTraining(nn.Module):
         return loss
 
     def observe(self, token_log_likelihood: Tensor) -> None:
-        self.baseline = BASELINE_DECAY * self.baseline + (1 - BASELINE_DECAY) * token_log_likelihood
+        kept = BASELINE_DECAY * self.baseline
+        self.baseline.copy_(kept + (1 - BASELINE_DECAY) * token_log_likelihood)
 
 
 def entropy(alpha: Tensor, captions: Packed) -> Tensor:

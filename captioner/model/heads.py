@@ -54,7 +54,7 @@ class Uniform(Head):
     """No attention, as in Cho §2.2: all locations score alike, so the context never changes."""
 
     def scores(self, query: Query, memory: Memory) -> Tensor:
-        return query.hidden.new_zeros(len(query.hidden), memory.keys.shape[1])
+        return query.hidden.new_zeros(query.hidden.shape[0], memory.keys.shape[1])
 
 
 class Additive(Head):

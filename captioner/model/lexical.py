@@ -3,7 +3,6 @@
 K is the width of a word's vector, G that of the grounder, and Q the number of words asked about.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,10 +13,8 @@ from captioner.config import ModelConfig
 from captioner.model.annotators import SCALE
 from captioner.model.memory import Features
 from captioner.model.speedups import Dropout, Linear, autocast
-from captioner.text.lexicon import Lexicon
-from captioner.text.tokenizers import START
+from captioner.text.lexicon import CONTEXT, Lexicon
 
-CONTEXT = 4  # words that ask where a thing is: its name, and those before it
 SHARP = 2.0  # the power that turns "inside the box" into a likelihood
 
 
@@ -44,16 +41,10 @@ class Evidence(nn.Module):
         """The deviations by which each word is more like the photo than most words are: (P, V)."""
         photo = F.normalize(features.pooled[:, 0].float(), dim=1) - self.mean_photo
         similarity = (photo @ self.basis.T @ self.vectors.T).float()
-        return (F.layer_norm(similarity, similarity.shape[1:]) - 1).relu()
+        return autocast((F.layer_norm(similarity, [len(self.vectors)]) - 1).relu())
 
     def forward(self, logits: Tensor, mixed: Tensor, likeness: Tensor) -> Tensor:
-        return torch.addcmul(logits, self.trust(mixed), likeness.to(logits.dtype))
-
-
-def questions(numbers: Sequence[int]) -> list[list[int]]:
-    """What the grounder reads for each of a caption's entries in the word bank."""
-    padded = [*[START] * (CONTEXT - 1), *numbers]
-    return [padded[first : first + CONTEXT] for first in range(len(numbers))]
+        return torch.addcmul(logits, self.trust(mixed), likeness)
 
 
 class Found(NamedTuple):
@@ -84,8 +75,8 @@ class Grounder(nn.Module):
 
     def __init__(self, config: ModelConfig, lexicon: Lexicon, feature_size: int) -> None:
         super().__init__()
-        size, vectors = config.grounder_size, torch.tensor(lexicon.vectors)
-        self.register_buffer("vectors", 4 * F.normalize(vectors, dim=1), persistent=False)
+        size, vectors = config.grounder_size, self.scaled(lexicon)
+        self.register_buffer("vectors", vectors, persistent=False)
         self.from_cell, self.from_place = Linear(feature_size, size), Linear(2, size, bias=False)
         self.mixers = nn.Sequential(Mixer(size), Mixer(size), Mixer(size), nn.LayerNorm(size))
         self.from_words = nn.Sequential(
@@ -95,12 +86,16 @@ class Grounder(nn.Module):
             Linear(2 * size, 5 * size),
         )
 
+    @staticmethod
+    def scaled(lexicon: Lexicon) -> Tensor:
+        return torch.tensor(4 * lexicon.vectors / lexicon.lengths[:, None])
+
     def forward(self, features: Features, words: Tensor) -> Found:
         """Each photo is asked Q questions, (P, Q, CONTEXT)."""
         sides = ((torch.arange(n, device=words.device) + 0.5) / n for n in features.grid[::-1])
         centres = torch.stack(torch.meshgrid(*sides, indexing="xy"), 2)  # x and y of each cell
         cells = autocast(features.cells).unflatten(1, features.grid)
-        cells = self.from_cell(F.layer_norm(cells, cells.shape[3:]))
+        cells = self.from_cell(F.layer_norm(cells, [self.from_cell.in_features]))
         cells = self.mixers(SCALE * cells + self.from_place(centres - 0.5)).flatten(1, 2)
         # Each question scores each cell five times: is the thing here, and how far is each edge?
         queries = self.from_words(self.vectors[words].flatten(2)).unflatten(2, (5, -1))

@@ -81,12 +81,12 @@ class Memory:
 
     def match(self, query: Tensor) -> Tensor:
         """qᵀk_i, (N, A) to (N, L)."""
-        return self._times(query, self.keys.mT)
+        return self._times(query, self.keys.transpose(1, 2))
 
     def _times(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Each row times its input's matrix: one product an input, with no copy of it per row."""
-        table = rows.new_zeros(len(matrices) * self.width, rows.shape[1])
-        table = table.index_copy(0, self.slots, rows).unflatten(0, (-1, self.width))
+        table = rows.new_zeros(matrices.shape[0] * self.width, rows.shape[1])
+        table = table.index_copy(0, self.slots, rows).view(-1, self.width, rows.shape[1])
         return (table @ matrices).flatten(0, 1).index_select(0, self.slots)
 
     def places(self) -> Tensor:
@@ -98,5 +98,5 @@ class Memory:
         """How far each row's input reaches along each axis of `places`: (N, 2) or (N, 1)."""
         ends = self.places() + 1
         if self.mask is None:
-            return ends[-1].expand(len(self.slots), -1)
+            return ends[-1].expand(self.slots.shape[0], -1)
         return self.by_row((ends * self.mask[:, :, None]).amax(1))

@@ -11,6 +11,7 @@ from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.paths import DEFAULT, EARLIER_BEST, EARLIER_DEFAULT
 from captioner.formats.tensors import weights_hash
+from captioner.runtime.engine import has_encoder
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,8 @@ def choose_model(
         return named
     best = Checkpoint.load(DEFAULT)
     needs = best.config.encoder.name
+    if not (encoder_weights or encoder) and has_encoder(best):  # which spares importing the hub
+        return DEFAULT
     for name in [EARLIER_BEST] if named else [EARLIER_DEFAULT, EARLIER_BEST]:
         other = Checkpoint.load(name)
         own = other.config.encoder.name

@@ -1,11 +1,14 @@
 """The decoder's whole pass through given texts, laid out for research, with its gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
+from captioner.data.images import Source, channels_last
 from captioner.model.decoder import Decoder
 from captioner.model.memory import Inputs
 from captioner.model.packing import pack
@@ -28,6 +31,20 @@ class Pass:
     def log_probs(self) -> Tensor:
         """log p(y_t | a, y_<t), (N, T)."""
         return self.logits.log_softmax(2).gather(2, self.tokens[..., None])[..., 0] * self.mask
+
+
+def differentiable(images: Iterable[Source], pixels: Sequence[np.ndarray]) -> Tensor:
+    """The pixels that `caption` would see. Their gradient is that of a resize in torch."""
+
+    def one(image: Source, seen: np.ndarray) -> Tensor:
+        values = torch.tensor(seen).float()
+        if not (isinstance(image, Tensor) and image.requires_grad):
+            return values
+        colours = channels_last(image)[..., :3].permute(2, 0, 1)[None].float().cpu()
+        resized = interpolate(colours, seen.shape[:2], None, "bicubic", antialias=True)
+        return values + 255 * (resized - resized.detach())[0].permute(1, 2, 0)
+
+    return torch.stack([*map(one, images, pixels)])
 
 
 def forward(decoder: Decoder, inputs: Inputs, texts: Sequence[Tokenized], location: str) -> Pass:

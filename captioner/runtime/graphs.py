@@ -1,39 +1,69 @@
 """Writing an ONNX graph node by node."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, compose, helper, numpy_helper
 
+OPSET = 17
 RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
 WEIGHT_LEVELS = 63  # 7 bits, or sums of two products would overflow on processors without VNNI
 
+Values = Mapping[str, tuple[Any, Sequence[int | str | None] | None]]
+"""Each name's NumPy type, and its shape as far as that is known."""
+
 
 class Writer:
-    def __init__(self) -> None:
+    def __init__(self, scope: str = "") -> None:
+        """A graph inside another needs a `scope`, which keeps its names apart."""
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
+        self.names = (f"{scope}v{number}" for number in count())
 
     def constant(self, value: Any) -> str:
-        name = f"constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
-        return name
+        self.constants.append(numpy_helper.from_array(np.asarray(value), next(self.names)))
+        return self.constants[-1].name
 
     def node(self, operator: str, inputs: list[Any], name: str = "", **attributes: Any) -> str:
         """An input is a value's name, or else a constant."""
-        name = name or f"value{len(self.nodes)}"
-        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
-        self.nodes.append(helper.make_node(operator, names, [name], **attributes))
-        return name
+        return self.several(operator, inputs, [name or next(self.names)], **attributes)[0]
 
-    def finished(self, outputs: Mapping[str, int]) -> onnx.ModelProto:
-        """From `images`, (P, 3, size, size), to the named values, each with its number of axes."""
-        first, *last = (
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * axes)
-            for name, axes in {"images": 4, **outputs}.items()
+    def several(
+        self, operator: str, inputs: list[Any], names: list[str], **attributes: Any
+    ) -> list[str]:
+        self.nodes.append(helper.make_node(operator, self._named(inputs), names, **attributes))
+        return names
+
+    def inline(self, model: onnx.ModelProto, inputs: list[Any]) -> list[str]:
+        """Call a whole graph, whose inputs' names end in their places. Returns its outputs."""
+        graph = compose.add_prefix_graph(model.graph, f"{next(self.names)}/")
+        for own in graph.input:
+            self.node("Identity", [inputs[int(own.name.rpartition("_")[2])]], own.name)
+        self.nodes += graph.node
+        self.constants += graph.initializer
+        return [own.name for own in graph.output]
+
+    def graph(self, inputs: Values, outputs: Values) -> onnx.GraphProto:
+        first, last = (
+            [
+                helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(np.dtype(t)), s)
+                for k, (t, s) in side.items()
+            ]
+            for side in (inputs, outputs)
         )
-        graph = helper.make_graph(self.nodes, "encoder", [first], last, self.constants)
-        operators = [helper.make_opsetid("", 17), helper.make_opsetid(RUNTIME, 1)]
-        return helper.make_model(graph, opset_imports=operators, ir_version=8)
+        return helper.make_graph(self.nodes, next(self.names), first, last, self.constants)
+
+    def finished(self, inputs: Values, outputs: Values) -> onnx.ModelProto:
+        operators = [helper.make_opsetid("", OPSET), helper.make_opsetid(RUNTIME, 1)]
+        return helper.make_model(self.graph(inputs, outputs), opset_imports=operators, ir_version=8)
+
+    def _named(self, inputs: list[Any]) -> list[str]:
+        return [each if isinstance(each, str) else self.constant(each) for each in inputs]
+
+
+def floats(**axes: int) -> Values:
+    """Values that have so many axes, of any sizes."""
+    return {name: (np.float32, [None] * count) for name, count in axes.items()}

@@ -1,18 +1,14 @@
-"""A model that runs: the decoder that a checkpoint describes, with its tokenisers."""
+"""A model that runs on torch: the decoder that a checkpoint describes, with its tokenisers."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
-from captioner.config import SearchConfig
 from captioner.data.inputs import Sentences
-from captioner.decoding.filters import Suppress
-from captioner.decoding.search import Hypothesis, follow
-from captioner.decoding.steering import Steerer, Steering
 from captioner.devices import to_arrays, to_tensors
 from captioner.encoders.base import Encoder
 from captioner.encoders.table import find_encoder, make_encoder
@@ -23,22 +19,21 @@ from captioner.model.decoder import Decoder
 from captioner.model.family import FAMILY
 from captioner.model.lexical import Evidence, Grounder
 from captioner.model.memory import Features, Inputs
+from captioner.model.namer import Namer
 from captioner.model.packing import pack
 from captioner.model.steps import make_decoder
-from captioner.runtime.boxes import Grounding
-from captioner.runtime.grounding import asked, inferred
+from captioner.runtime.grounding import Grounding
+from captioner.runtime.int8 import Int8Encoder
+from captioner.runtime.parts import PARTS
+from captioner.runtime.runner import Runner
 from captioner.runtime.stepper import TorchStepper
-from captioner.text.english import nouns
-from captioner.text.tokenizers import SPECIALS, START, UNKNOWN, Tokenized
-
-FREE = Steering()
-EXPECTED = 100  # words
+from captioner.text.tokenizers import START, Tokenized
 
 
-class Model:
+class Model(Runner):
     def __init__(self, checkpoint: Checkpoint, decoder: Decoder) -> None:
-        self.checkpoint, self.decoder = checkpoint, decoder
-        self.config, self.tokenizer = checkpoint.config, checkpoint.tokenizer
+        super().__init__(checkpoint)
+        self.decoder = decoder
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, device: torch.device | str = "cpu") -> "Model":
@@ -62,29 +57,19 @@ class Model:
         encoded = [*map(self.checkpoint.source_tokenizer.encode, sentences)]
         return encoded, Sentences([own.tokens for own in encoded]).batch(range(len(encoded)))
 
-    def write(
-        self,
-        inputs: Inputs,
-        config: SearchConfig,
-        top: int = 1,
-        steering: Steering = FREE,
-        unknown: bool = False,
-    ) -> list[list[tuple[Hypothesis, Tokenized]]]:
-        """Each input's `top` best, with their words. Only `unknown` allows the unknown token."""
-        steerer = Steerer(steering, self.tokenizer)
-        stepper = TorchStepper(self.decoder, inputs.to(self.device), config.location)
-        found = steerer.search(stepper, config, top, [] if unknown else [Suppress([UNKNOWN])])
-        if steering != FREE and not all(found):
-            raise UsageError("the model's words allow no caption that meets all these demands")
-        return [[(each, steerer.decode(each.tokens)) for each in self._some(own)] for own in found]
+    def encoding(self, encoder: Encoder, fast: bool) -> Callable[[np.ndarray], Features]:
+        encode = Int8Encoder(encoder) if fast else encoder.to(self.device)
+        return lambda pixels: encode(torch.tensor(pixels))
 
-    def follow(self, inputs: Inputs, text: Tokenized, location: str) -> Hypothesis:
-        stepper = TorchStepper(self.decoder, inputs.to(self.device), location)
-        return self._some(follow(stepper, text.tokens))[0]
+    def stepper(self, inputs: Inputs, location: str) -> TorchStepper:
+        return TorchStepper(self.decoder, inputs.to(self.device), location)
 
-    def read(self, words: Sequence[str]) -> Tokenized:
-        """A given caption, as the decoder follows it."""
-        return self.tokenizer.encode(words)
+    @torch.no_grad()
+    def run(self, part: str, inputs: Inputs, *arrays: np.ndarray) -> list[np.ndarray]:
+        given = (torch.tensor(array, device=self.device) for array in arrays)
+        with torch.autocast(self.device.type, enabled=False):
+            found = PARTS[part](self.decoder, inputs.to(self.device), *given)
+        return [tensor.numpy(force=True) for tensor in found]
 
     @torch.no_grad()
     def ground(
@@ -95,48 +80,12 @@ class Model:
         packed = pack([[[START, *text.tokens] for text in own] for own in texts]).to(self.device)
         features = features.to(self.device)
         seen = self.decoder(features, packed, self.decoder.locator(location)).seen
+        maps = seen.weights.unflatten(1, features.grid).numpy(force=True)
         found = []
         for p, own in enumerate(texts):
-            used = [seen.weights[packed.steps(p, c)] for c in range(len(own))]
+            used = [maps[packed.steps(p, c)] for c in range(len(own))]
             found.append(self.ground_one(features[p : p + 1], own, used))
         return found
-
-    @torch.no_grad()
-    def ground_one(
-        self, photo: Features, texts: Sequence[Tokenized], used: Sequence[torch.Tensor]
-    ) -> list[Grounding]:
-        """`used` has the weights that each text's tokens were said with, (T, L)."""
-        decoder, lexicon, photo = self.decoder, self.checkpoint.lexicon, photo.to(self.device)
-        used = [own.to(self.device) for own in used]
-        if decoder.grounder and lexicon:
-            return asked(decoder.grounder, lexicon, photo, texts, used)
-        return inferred(decoder, photo, texts, used, self._nouns)
-
-    @cached_property
-    def _nouns(self) -> frozenset[str]:
-        return frozenset(nouns(self.tokenizer.vocabulary))
-
-    def _some(self, found: list[Hypothesis]) -> list[Hypothesis]:
-        if not found:
-            raise CaptionerError(f"{self.checkpoint.name or 'the model'}: its output is not finite")
-        return found
-
-    @torch.no_grad()
-    def expected_words(self, inputs: Inputs) -> list[dict[str, float]]:
-        """The likeliest words of each input's captions, with their shares, from its summary alone.
-
-        Only the bag-of-words loss teaches a model that.
-        """
-        if not self.config.loss.bag_of_words:
-            return [{} for _ in range(len(inputs))]
-        memory, _ = self.decoder.start(
-            inputs.to(self.device), torch.arange(0, device=self.device), 1
-        )
-        guessed = self.decoder.guess(memory.summary, memory.likeness).exp()
-        shares, tokens = guessed[:, len(SPECIALS) :].sort(descending=True)
-        words = self.tokenizer.vocabulary[len(SPECIALS) :]
-        likeliest = zip(tokens[:, :EXPECTED].tolist(), shares[:, :EXPECTED].tolist(), strict=True)
-        return [{words[t]: share for t, share in zip(*own, strict=True)} for own in likeliest]
 
 
 def new_decoder(checkpoint: Checkpoint) -> Decoder:
@@ -150,6 +99,7 @@ def new_decoder(checkpoint: Checkpoint) -> Decoder:
     decoder = make_decoder(config, annotator, len(checkpoint.tokenizer))
     if lexicon := checkpoint.lexicon:
         decoder.evidence = Evidence(config, lexicon, len(checkpoint.tokenizer))
+        decoder.namer = Namer(lexicon, len(checkpoint.tokenizer))
         if config.grounder_size:
             decoder.grounder = Grounder(config, lexicon, checkpoint.encoder["width"])
     return decoder

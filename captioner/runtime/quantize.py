@@ -14,7 +14,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from captioner.runtime.graphs import RUNTIME, WEIGHT_LEVELS, Writer
+from captioner.runtime.graphs import RUNTIME, WEIGHT_LEVELS, Writer, floats
 
 EVENING = 0.5  # the power: 1 suits the activations best, and 0 the weights
 FAINTEST = 0.01  # of a tensor's range: a channel that calibration never woke may yet speak
@@ -64,7 +64,7 @@ class Graph(Writer):
         self.ranges = ranges
 
     def model(self) -> onnx.ModelProto:
-        """From `images`, (P, 3, size, size), to features, (P, C, side, side)."""
+        """From images, (P, 3, size, size), to features, (P, C, side, side)."""
         blocks = [name for name, layer in self.layers.items() if _is_block(layer)]
         # Blocks joined by identity shortcuts must divide their channels alike.
         streams = [["maxpool"]]
@@ -86,12 +86,12 @@ class Graph(Writer):
         ]
         total = self.node("Relu", [self.node("Add", terms)])
         self.node("Mul", [total, self.constant(last.view(-1, 1, 1))], "features")
-        return self.finished({"features": 4})
+        return self.finished(floats(images_0=4), floats(features=4))
 
     def _stem(self, channels: Tensor) -> Activation:
         conv, pooled = self.layers["conv1"], self._activation("maxpool", channels)
         weights = conv.weight / channels.view(-1, 1, 1, 1), conv.bias / channels
-        x = self.node("Conv", ["images", *map(self.constant, weights)], **_geometry(conv))
+        x = self.node("Conv", ["images_0", *map(self.constant, weights)], **_geometry(conv))
         x = self.node("QuantizeLinear", [x, *self._stored(pooled)[1:]])
         self.node("MaxPool", [x], pooled.name, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
         return pooled

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from captioner.encoders.towers import EPSILON, VisionTower
-from captioner.runtime.graphs import RUNTIME, WEIGHT_LEVELS, Writer
+from captioner.runtime.graphs import RUNTIME, WEIGHT_LEVELS, Writer, floats
 
 READERS = ("q_proj", "out_proj", "fc1", "fc2")  # k_proj and v_proj read what q_proj reads
 
@@ -45,7 +45,7 @@ class Graph(Writer):
     def model(self, stage: int, side: int) -> onnx.ModelProto:
         """To `features`, (P, C, side, side), and `pooled`, (P, C)."""
         trunk, conv = self.trunk, self.trunk.embeddings.patch_embedding
-        x = self.node("Conv", ["images", conv.weight, conv.bias], strides=conv.stride)
+        x = self.node("Conv", ["images_0", conv.weight, conv.bias], strides=conv.stride)
         x = self.node("Transpose", [self.node("Reshape", [x, [0, 0, -1]])], perm=[0, 2, 1])
         states = [self.node("Add", [x, trunk.embeddings.places(side)])]
         for number, block in enumerate(trunk.encoder.layers):
@@ -56,7 +56,7 @@ class Graph(Writer):
         )
         self.node("Reshape", [x, [0, 0, side, side]], "features")
         self._pool(self._norm(states[-1], trunk.post_layernorm))
-        return self.finished({"features": 4, "pooled": 2})
+        return self.finished(floats(images_0=4), floats(features=4, pooled=2))
 
     def _attention(self, x: str, block: Any, number: int) -> str:
         own = block.self_attn

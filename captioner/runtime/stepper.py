@@ -6,6 +6,7 @@ from torch import Tensor
 
 from captioner.model.decoder import Decoder
 from captioner.model.memory import Inputs
+from captioner.runtime.parts import advance
 
 
 class TorchStepper:
@@ -24,15 +25,11 @@ class TorchStepper:
 
     @torch.no_grad()
     def step(self, slots: np.ndarray, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
-        decoder, time = self.decoder, len(self.seen)
-        own, past, last = torch.from_numpy(np.stack([slots, parents, tokens])).to(
-            self.inputs.device
-        )
-        word, state, memory = decoder.embed(last), self.state.rows(past), self.memory.rows(own)
-        self.state, glimpse = decoder.step(time, word, state, memory, self.locate)
+        own, past, last = torch.tensor(np.stack([slots, parents, tokens])).to(self.inputs.device)
+        given = len(self.seen), last, self.state.rows(past), self.memory.rows(own), self.locate
+        log_probs, glimpse, self.state = advance(self.decoder, *given)
         self.seen.append((glimpse.weights, glimpse.gate))
-        mixed = decoder.mix(word.embedded, self.state.hidden, glimpse.context)
-        return decoder.logits(mixed, memory.likeness_at()).log_softmax(1, dtype=torch.float32)
+        return log_probs
 
     def best(self, log_probs: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Only these few values leave the device at each step."""

@@ -94,9 +94,10 @@ class Captioning(Task):
             # With no training photos, those of the validation set show where photos lie.
             seen = inputs if train else validation.inputs
             assert seen
-            photos = embeddings(seen, encoder, len(seen) if texts else min(len(seen), GLANCE))
+            count = len(seen) if texts or wordnet else min(len(seen), GLANCE)
+            photos = embeddings(seen, encoder, count)
             embed, width = WordEncoder(config.encoder.name), config.model.word_bank
-            parts = embed, width, photos.mean(0).numpy(), wordnet, lexicon
+            parts = embed, width, photos.numpy(), wordnet, lexicon
             lexicon = make_lexicon(tokenizer.vocabulary, captions, *parts)
 
         cider = Cider([Sentence.of(caption) for caption in own] for own in words.values())

@@ -2,21 +2,28 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice, pairwise
 
 import numpy as np
+import torch
 
 from captioner.encoders.words import WordEncoder
+from captioner.model.namer import Namer
 from captioner.text.english import DETERMINERS, FUNCTION_WORDS, NO_THING, singular
 from captioner.text.lexicon import LEVELS, Lexicon, Role
 from captioner.text.tokenizers import SPECIALS
-from captioner.text.wordnet import WordNet
+from captioner.text.wordnet import GENERAL, Sense, WordNet
 
 log = logging.getLogger(__name__)
 
 # The shares of its uses in which a noun follows a determiner, and in which it ends its phrase.
 OPENED, CLOSED = 0.015, 0.15
+RARITY = 1.2  # off a name's log prior, for each token that it takes beyond one a word
+LATER = 0.03  # off a sense's fit, for each that WordNet lists before it
+TOPMOST = ("animal", "plant", "food", "person")  # of its most general nouns, those in captions
 
 
 def make_lexicon(
@@ -24,45 +31,89 @@ def make_lexicon(
     captions: Iterable[Sequence[str]],
     embed: WordEncoder,
     width: int,
-    mean_photo: np.ndarray,
+    photos: np.ndarray,
     wordnet: WordNet | None = None,
     parent: Lexicon | None = None,
 ) -> Lexicon:
-    """A `parent` keeps all that it has, and only the new words are embedded."""
-    things = {word for word in used_as_nouns(captions) & {*vocabulary} if _is_thing(word, wordnet)}
-    kinds = wordnet.names({*vocabulary}) if wordnet else {}
-    rarity = {word: embed.rarity(word) for word in kinds}
-    kinds = {
-        word: above
-        for word, above in kinds.items()
-        if word in things or (word not in vocabulary and rarity[word] <= 1 + (" " not in word))
+    """`photos` are unit embeddings. A `parent` keeps all that it has, and gains the new words."""
+    known = {*vocabulary}
+    things = {word for word in used_as_nouns(captions) & known if _is_thing(word, wordnet)}
+    senses = wordnet.names(known) if wordnet else {}
+    rarity = {word: embed.rarity(word) for word in senses}
+    senses = {
+        word: own
+        for word, own in senses.items()
+        if word in things or (word not in known and rarity[word] <= 1 + (" " not in word))
     }
-    old = {word: number for number, word in enumerate(parent.words)} if parent else {}
-    words = [*dict.fromkeys([*vocabulary, *old, *kinds])]
-    new = [word for word in words[len(SPECIALS) :] if word not in old]
-    log.info("embedding %d words for the word bank", len(new))
-    embeddings = embed(new) if new else np.zeros((0, len(mean_photo)), np.float32)
-    space = parent or _space(embeddings, width, mean_photo)
+    old = [*parent.words] if parent else []
+    words, fresh = [*dict.fromkeys([*vocabulary, *old, *senses])], len(SPECIALS)
+    new = [*dict.fromkeys([*old, *words[fresh:]])][len(old) :]
+    if new:
+        log.info("embedding %d words for the word bank", len(new))
+    embeddings = embed(new) if new else np.zeros((0, photos.shape[1]), np.float32)
+    space = parent or _space(embeddings, width, photos.mean(0))
 
     numbers = {word: number for number, word in enumerate(words)}
     codes = np.zeros((len(words), len(space.basis)), np.int8)
-    roles, rare = np.zeros((2, len(words)), np.uint8)
+    roles, prior = np.zeros(len(words), np.uint8), np.zeros(len(words), np.float16)
     parents = np.full(len(words), -1, np.int32)
     codes[[numbers[word] for word in new]] = space.coded(embeddings)
-    for word in new:
-        number, above = numbers[word], kinds.get(word, [])
-        roles[number] = Role.THING * (word in things) | (Role.THING | Role.NAME) * (word in kinds)
-        if word in things and (one := singular(word)) != word:
-            roles[number], above = Role.THING | Role.PLURAL, [one]
-        parents[number] = next((numbers[kind] for kind in above if kind in numbers), -1)
-        rare[number] = rarity.get(word, 0)
     if parent:
         moved = np.array([*(numbers[word] for word in parent.words), -1])
         own = moved[:-1]
-        codes[own], roles[own], rare[own] = parent.codes, parent.roles, parent.rarity
+        codes[own], roles[own], prior[own] = parent.codes, parent.roles, parent.prior
         parents[own] = moved[parent.parents]
-    fixed = space.basis, space.steps, space.mean_word, space.mean_photo
-    return Lexicon(tuple(words), codes, roles, parents, rare, *fixed)
+    lexicon = replace(
+        space, words=tuple(words), codes=codes, roles=roles, parents=parents, prior=prior
+    )
+
+    above = _general_words(senses, lexicon, wordnet) if wordnet else {}
+    for word in new:
+        number, kind = numbers[word], above.get(word)
+        roles[number] = Role.THING * (word in things) | (Role.THING | Role.NAME) * (word in senses)
+        if word in things and (one := singular(word)) != word:
+            roles[number], kind = Role.THING | Role.PLURAL, one
+        parents[number] = numbers.get(kind or "", -1)
+        prior[number] = -RARITY * rarity.get(word, 0)
+    if unread := [numbers[word] for word in new if word not in known]:
+        prior[unread] -= np.log1p(_popularity(lexicon, photos)[unread])
+    return lexicon
+
+
+def _general_words(
+    senses: Mapping[str, list[Sense]], lexicon: Lexicon, wordnet: WordNet
+) -> dict[str, str]:
+    """What each name is a kind of, in the sense that the text tower gives it.
+
+    WordNet's first "turtle" is a collar. We take the sense whose relatives are most like the word.
+    """
+    numbers, units = lexicon.numbers, lexicon.vectors / lexicon.lengths[:, None]
+
+    def fit(word: str, sense: Sense) -> float:
+        relatives = {own for kind in islice(wordnet.kinds(sense), 5) for own in kind.words}
+        near = units[[numbers[own] for own in relatives - {word} if own in numbers]]
+        alike = np.sort(near @ units[numbers[word]])[-3:].mean() if len(near) else 0
+        return float(alike) - LATER * senses[word].index(sense)
+
+    def means(kind: Sense) -> bool:
+        word = kind.words[0]
+        return chosen.get(word) is kind or (kind.file == GENERAL and word in TOPMOST)
+
+    chosen = {word: max(own, key=partial(fit, word)) for word, own in senses.items()}
+    return {
+        word: next((k.words[0] for k in wordnet.kinds(own) if means(k) and k.words[0] != word), "")
+        for word, own in chosen.items()
+    }
+
+
+def _popularity(lexicon: Lexicon, photos: np.ndarray) -> np.ndarray:
+    """How many times more often than the average name each would be given to these photos, (n,).
+
+    One that fits many training photos, yet is in none of their captions, is not what people say.
+    """
+    namer = Namer(lexicon, len(SPECIALS))
+    shares = sum(namer.belief(part)[1].sum(0) for part in torch.tensor(photos).split(512))
+    return torch.as_tensor(shares).numpy() * lexicon.has(Role.NAME).sum() / len(photos)
 
 
 def used_as_nouns(captions: Iterable[Sequence[str]]) -> set[str]:

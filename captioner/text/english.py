@@ -1,5 +1,6 @@
 """The little that we know of English. On other languages' words it has little effect."""
 
+import re
 from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
@@ -22,6 +23,16 @@ LINKS = frozenset(
 BEFORE_A_NAME = ("with", "at", "near", "by", "beside", "behind", "past", "toward", "towards")
 # They have plurals, yet call for another noun after them.
 NO_THING = {"group", "couple", "crowd", "pair", "bunch", "green", "orange", "white", "black"}
+_VOWEL_SOUND = re.compile(r"(?!eu|ewe|one\b|u[bkrst][aeiou]|uni)[aeiou]|hour|x-|8|suv\b")
+ENDINGS = (  # of a singular, and of its plural
+    ("(?<=[^aeiou])y", "ies"),
+    ("(s|x|z|ch|sh|tomato|potato)", r"\1es"),
+    ("(l|ea|oa|ar)f", r"\1ves"),
+    ("knife", "knives"),
+    ("(?<!mon)goose", "geese"),
+    ("mouse", "mice"),
+    ("(?<!cai)man", "men"),
+)
 
 
 def nouns(vocabulary: Sequence[str]) -> list[str]:
@@ -66,6 +77,16 @@ def singular(word: str) -> str:
     return one if one and word in plurals(one) else word
 
 
+def plural(name: str) -> str:
+    """By the regular rules alone, which spares captioning the second that inflect takes to load."""
+    if name.endswith(("fish", "deer", "sheep", "moose", "bison")) or re.search("[^sua]s$", name):
+        return name
+    for ending, many in ENDINGS:
+        if re.search(f"{ending}$", name):
+            return re.sub(f"{ending}$", many, name)
+    return f"{name}s"
+
+
 def plurals(word: str) -> set[str]:
     """With the regular one, as in "persons" beside "people"."""
     regular = word + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")
@@ -79,3 +100,7 @@ def forms(word: str) -> set[str]:
     plain = {word, singular(word)}
     plain |= {plural for each in plain for plural in plurals(each)} - FUNCTION_WORDS
     return plain | {f"{each}'s" for each in plain}
+
+
+def takes_an(word: str) -> bool:
+    return bool(_VOWEL_SOUND.match(word.lower()))

@@ -12,11 +12,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from captioner.text.tokenizers import UNKNOWN
+from captioner.text.english import plural
+from captioner.text.tokenizers import START, UNKNOWN
 from captioner.text.words import fold
 
 LONGEST = 4  # words in one name
 LEVELS = 127
+CONTEXT = 4  # words that ask where a thing is: its name, and those before it
+DROPPED = -1  # among the numbers of a caption's words
 
 
 class Role(IntFlag):
@@ -32,7 +35,9 @@ class Lexicon:
     codes: np.ndarray  # (n, K) int8
     roles: np.ndarray  # (n,) uint8
     parents: np.ndarray  # (n,) int32: what each is a kind of, or -1
-    rarity: np.ndarray  # (n,) uint8: 0 for a name whose words are each one token of the text tower
+    prior: (
+        np.ndarray
+    )  # (n,) float16: the log of how likely a name is to be wanted, up to a constant
     basis: np.ndarray  # (K, C) the principal axes of the embeddings
     steps: np.ndarray  # (K,) what one unit of each code stands for
     mean_word: np.ndarray  # (C,)
@@ -66,6 +71,10 @@ class Lexicon:
         return self.codes * self.steps.astype("f")
 
     @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.linalg.norm(self.vectors, axis=1).clip(1e-6)
+
+    @cached_property
     def numbers(self) -> dict[str, int]:
         return {fold(word): number for number, word in reversed([*enumerate(self.words)])}
 
@@ -80,6 +89,28 @@ class Lexicon:
             found.append(number)
             number = int(self.parents[number])
         return found
+
+    def stand_in(self, number: int, known: int) -> int:
+        """Of the first `known` words, the thing that is most like this one and all its kinds."""
+        if number < known:
+            return number
+        vectors = self.vectors[self.kinds(number)[:3]].sum(0) @ self.vectors[:known].T
+        single = self.has(Role.THING)[:known] & ~self.has(Role.PLURAL)[:known]
+        return int(np.where(single, vectors / self.lengths[:known], -np.inf).argmax())
+
+    def noun_forms(self, known: int) -> np.ndarray:
+        """Each of the first `known` words and its other number, or -1 if it is no thing: (V, 2)."""
+        forms = np.where(self.has(Role.THING)[:known], np.arange(known), -1)[:, None].repeat(2, 1)
+        ones = self.parents[:known]
+        many = np.flatnonzero(self.has(Role.PLURAL)[:known] & (ones >= 0) & (ones < known))
+        forms[many, 1] = ones[many]
+        forms[ones[many]] = forms[many, ::-1]
+        return forms
+
+    def spelt(self, number: int) -> str:
+        """The n words' plurals follow them, as the numbers from n on."""
+        many, own = divmod(number, len(self.words))
+        return plural(self.words[own]) if many else self.words[own]
 
     def entries(self, words: Sequence[str]) -> Iterator[tuple[range, int]]:
         """Cut a caption into the longest entries: each one's places, and its number."""
@@ -104,3 +135,9 @@ class Lexicon:
         stems = (text[: -len(old)] + new for old, new in endings if text.endswith(old))
         found = (self.numbers[stem] for stem in stems if stem in self.numbers)
         return next((number for number in found if self.roles[number] & Role.THING), UNKNOWN)
+
+
+def questions(numbers: Sequence[int]) -> list[list[int]]:
+    """What a grounder reads for each of a caption's entries."""
+    padded = [*[START] * (CONTEXT - 1), *numbers]
+    return [padded[first : first + CONTEXT] for first in range(len(numbers))]

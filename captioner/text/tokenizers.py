@@ -7,6 +7,8 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from captioner.text.words import fold, join_sentence, join_words, split_sentence, split_words
 
 END, START, UNKNOWN = 0, 1, 2
@@ -27,6 +29,10 @@ class Tokenized(NamedTuple):
     def unknown(self) -> list[bool]:
         """For each word."""
         return [UNKNOWN in self.tokens[span.start : span.stop] for span in self.spans]
+
+    def by_word(self, values: np.ndarray) -> np.ndarray:
+        """The mean over each word's tokens: (tokens, ...) to (words, ...)."""
+        return np.stack([values[span.start : span.stop].mean(0) for span in self.spans])
 
 
 @dataclass(frozen=True)

@@ -50,22 +50,20 @@ class WordNet:
         visible = (*NAMED, BODY, PERSON, SUBSTANCE, GENERAL)
         return any(sense.file in visible for sense in self.nouns.get(word, [])[:3])
 
-    def names(self, common: Collection[str]) -> dict[str, list[str]]:
-        """Each name, with the names of its ever more general kinds.
+    def names(self, common: Collection[str]) -> dict[str, list[Sense]]:
+        """Each name, with those of its common senses that are things.
 
         A sense gives its first name, and any other that is among the `common` words.
         """
         found = {}
         for word, senses in self.nouns.items():
-            sense = next(filter(self._is_named, senses[:3]), None)
-            spelt = folded_words(word)
-            if not sense or " ".join(spelt) != word or len(spelt) > MOST_WORDS or len(word) < 3:
+            own, spelt = [*filter(self._is_named, senses[:3])], folded_words(word)
+            if not own or " ".join(spelt) != word or len(spelt) > MOST_WORDS or len(word) < 3:
                 continue
             # Thousands of plants have a name of several words, which few people would know.
-            obscure = len(spelt) > 1 and sense.file in (PLANT, PERSON)
-            if word in common or (word == sense.words[0] and not obscure):
-                above = [kind.words[0] for kind in self.kinds(sense) if kind.file != GENERAL]
-                found[word] = [name for name in above if name != word]
+            obscure = len(spelt) > 1 and own[0].file in (PLANT, PERSON)
+            if word in common or (word == own[0].words[0] and not obscure):
+                found[word] = own
         return found
 
     def _is_named(self, sense: Sense) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from captioner.data.batches import Batch, Example, collate
@@ -26,7 +27,9 @@ from captioner.training.run import Run
 log = logging.getLogger(__name__)
 
 SAVE_EVERY = 60  # seconds
+READ_EVERY = 50  # steps
 BATCHES_AHEAD = 4
+SHAPES = 32  # of batch that are compiled; any more run as they are
 LARGEST = torch.finfo(torch.float16).max
 
 
@@ -44,6 +47,9 @@ class Trainer:
         torch.manual_seed(self.config.train.seed)
         self.learner = Learner(corpus, world, parent).to(device)
         self.averaged = world.averaging(self.learner, bool(self.learner.decoder.grounder))
+        if self.config.train.compile:  # on CUDA, each shape of batch then runs as one CUDA graph
+            torch._dynamo.config.recompile_limit = SHAPES
+            self.learner.objective.compile(mode="reduce-overhead", dynamic=False)
         self.optimizer = Optimizer(self.learner.decoder, self.learner.encoder, self.config.train)
         self.fingerprint = corpus.fingerprint | {PARENT: parent.digest() if parent else ""}
         self.progress = Progress()
@@ -83,7 +89,7 @@ class Trainer:
         if self.config.data.mirror:
             own = [e.mirrored() if shows_mirror(e.item, epoch) else e for e in own]
         # Spare photos would cost whole runs of the encoder, so pixels are never padded.
-        fixed = self.device.type != "cpu" and not self.learner.encode
+        fixed = (self.device.type != "cpu" or self.config.train.compile) and not self.learner.encode
         batch = collate(own, inputs, self.learner.objective.copies, bool(share), fixed)
         if self.device.type != "cuda":
             return batch
@@ -92,32 +98,42 @@ class Trainer:
 
     def _train_epoch(self, bar: "tqdm[Any]") -> None:
         progress, batches, began = self.progress, self.batches(), time.monotonic()
+        unread: list[dict[str, Tensor]] = []
         self.learner.train()
         for batch in ahead(self.load, batches[progress.batch :], BATCHES_AHEAD):
             epochs_done = progress.epoch + (progress.batch + 0.5) / len(batches)
-            figures = self.step(batch, epochs_done / self.config.train.epochs)
-            now = time.monotonic()
-            figures["seconds"], began = now - began, now
-            progress.sums = {k: progress.sums.get(k, 0.0) + value for k, value in figures.items()}
+            unread.append(self.step(batch, epochs_done / self.config.train.epochs))
             progress.batch += 1
-            bar.set_postfix(nll=f"{progress.sums['nll'] / progress.batch:.2f}", refresh=False)
             bar.update()
-            if time.monotonic() - self.saved_at > SAVE_EVERY:
+            saving = time.monotonic() - self.saved_at > SAVE_EVERY
+            if saving or len(unread) == READ_EVERY or progress.batch == len(batches):
+                self._read(unread, time.monotonic() - began)
+                unread, began = [], time.monotonic()
+                bar.set_postfix(nll=f"{progress.sums['nll'] / progress.batch:.2f}", refresh=False)
+            if saving:
                 self._save()
 
-    def step(self, batch: Batch, done: float) -> dict[str, float]:
-        """Learn from one batch, `done` of the way through the run."""
+    def _read(self, steps: list[dict[str, Tensor]], seconds: float) -> None:
+        """In one transfer, since each makes the host wait. Nothing is saved before this check."""
+        sums = self.progress.sums
+        for row in torch.stack([torch.stack([*own.values()]) for own in steps]).tolist():
+            figures = dict(zip(steps[0], row, strict=True))
+            if not math.isfinite(figures.pop("norm")):
+                raise self._diverged()
+            sums |= {name: sums.get(name, 0.0) + value for name, value in figures.items()}
+        sums["seconds"] = sums.get("seconds", 0.0) + seconds
+
+    def step(self, batch: Batch, done: float) -> dict[str, Tensor]:
+        """Learn from one batch, `done` of the way through the run. It never waits for the device."""
         if self.world.size > 1:  # each rank's own dropout, with no random state of its own to save
             place = self.progress.epoch, self.progress.batch, self.world.rank
             torch.manual_seed(hash((self.config.train.seed, *place)) % 2**32)
         loss, parts = self.averaged(batch)
         loss.backward()
-        # In one transfer, since each makes the host wait for the device.
-        norm, *figures = torch.stack([self.optimizer.clip(), *parts.values()]).tolist()
-        if not math.isfinite(norm):
-            raise self._diverged()
+        norm = self.optimizer.clip()
         self.optimizer.step(done)
-        return dict(zip(parts, figures, strict=True))
+        # Copies, since a CUDA graph writes each step's results in the same place.
+        return {name: value.clone() for name, value in parts.items()} | {"norm": norm}
 
     def _diverged(self) -> CaptionerError:
         return CaptionerError(

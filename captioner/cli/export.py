@@ -1,0 +1,43 @@
+"""Write a photo model as one ONNX file, from pixels to tokens and maps, with its search."""
+
+import argparse
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from captioner.cli import options
+from captioner.errors import refuse
+from captioner.formats.checkpoint import Checkpoint
+from captioner.formats.paths import is_exported
+from captioner.outputs.records import printable
+from captioner.runtime.choice import choose_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_checkpoint(parser)
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="FILE.onnx", help="the file to write")
+    add("--overwrite", action="store_true", help="replace that file if it exists")
+    options.add_beam(parser)
+    options.add_fast(parser)
+    options.add_encoder_weights(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    taken = os.path.lexists(args.out) and not args.overwrite
+    rules = (
+        (not is_exported(args.out), "--out takes a .onnx file"),
+        (taken, f"{args.out}: already exists; choose another --out, or add --overwrite"),
+    )
+    refuse(rules)
+    changes = options.search_options(args)
+    saved = Checkpoint.load(choose_model(args.checkpoint, args.encoder_weights), "captioning")
+    search = saved.config.searching(**changes, location="likeliest")
+    saved = replace(saved, config=replace(saved.config, search=search))
+
+    from captioner.runtime.export import export
+    from captioner.runtime.model import Model, load_encoder
+
+    export(Model.load(saved), load_encoder(saved, args.encoder_weights), args.fast, args.out)
+    print(f"{printable(str(args.out))}\t{args.out.stat().st_size / 1e6:.0f} MB")
+    return 0

@@ -1,0 +1,97 @@
+"""One ONNX file, from pixels to tokens and maps: the engine's graphs, joined by two loops."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from captioner import files
+from captioner.encoders.base import Encoder
+from captioner.formats import exported
+from captioner.model.memory import Features
+from captioner.runtime import parts
+from captioner.runtime.fixed_search import Beams, FixedSearch
+from captioner.runtime.graphs import Values, Writer
+from captioner.runtime.model import Model
+from captioner.runtime.tracing import decoder_graphs, encoder_graph, traced
+from captioner.text.tokenizers import END
+
+COUNTERS: Values = {"time": (np.int64, []), "going": (np.bool_, [])}  # a loop's first two inputs
+
+
+def export(model: Model, encoder: Encoder, fast: bool, path: Path) -> None:
+    graphs = {"encoder": encoder_graph(encoder, fast), **decoder_graphs(model, encoder)}
+    whole, side, lexicon = _joined(model, encoder, graphs), encoder.config.size, model.lexicon
+    words = [*model.tokenizer.vocabulary]
+    if lexicon:
+        words = [*map(lexicon.spelt, range(2 * len(lexicon.words)))]
+    facts = {"side": str(side), "end": str(END), "vocabulary": json.dumps(words)}
+    onnx.helper.set_model_props(whole, facts | exported.packed(model.checkpoint, graphs, whole))
+    files.write(path, whole.SerializeToString())
+
+
+@torch.no_grad()
+def _joined(
+    model: Model, encoder: Encoder, graphs: Mapping[str, onnx.ModelProto]
+) -> onnx.ModelProto:
+    config, (rows, columns), side = model.config.search, encoder.grid, encoder.config.size
+    search, writer = FixedSearch(model, rows * columns), Writer()
+
+    def call(into: Writer, function: object, examples: list[Tensor], given: list[str]) -> list[str]:
+        free = [min(own.dim(), 1) for own in examples]
+        return into.inline(traced(nn.Module(), function, examples, free), given)  # type: ignore[arg-type]
+
+    # Two photos go through the first step in torch, to give the traces their examples.
+    values = torch.zeros(2, rows * columns + encoder.origin.pooled, encoder.width)
+    started = parts.start(model.decoder, Features(values, encoder.grid))
+    slots, *carried = search.start(started[1], *started[4:])
+    time, width = torch.tensor(0), torch.tensor(config.beam_size)
+    given = time, width, slots, carried[0], *started[:4], *carried[8:]
+    log_probs, seen, _, *state = parts.step(model.decoder, encoder.grid, *given)
+
+    features = _each_photo(writer, graphs["encoder"])
+    first = writer.inline(graphs["start"], [features])
+    own_slots, *initial = call(
+        writer, search.start, [started[1], *started[4:]], [first[1], *first[4:]]
+    )
+
+    body, names = Writer("step/"), [f"step/in{place}" for place in range(len(carried))]
+    stepping = ["time", width.numpy(), own_slots, names[0], *first[:4], *names[8:]]
+    found, maps, _, *new = body.inline(graphs["step"], stepping)
+    examples = [time, log_probs, seen, *carried[:8], *state]
+    results = call(body, search.step, examples, ["time", found, maps, *names[:8], *new])
+    kinds = [(own.numpy().dtype, [None] * own.dim()) for own in carried]
+    loop = body.graph(
+        {**COUNTERS, **dict(zip(names, kinds, strict=True))},
+        dict(zip(results, [COUNTERS["going"], *kinds], strict=True)),
+    )
+    writer.constants += loop.initializer  # where the other graphs can share them
+    del loop.initializer[:]
+    outputs = [f"searched{place}" for place in range(len(carried))]
+    writer.several("Loop", [np.int64(config.max_words), True, *initial], outputs, body=loop)
+
+    tokens, maps = outputs[6:8]
+    if "name" in graphs and config.certainty < 1:
+        asked = [features, writer.node("Unsqueeze", [tokens, [1]]), np.float32(config.certainty)]
+        tokens = writer.node("Squeeze", [*writer.inline(graphs["name"], asked), [1]])
+    best = Beams(*carried[:8])
+    tokens, maps = call(writer, search.finish, [best.best_tokens, best.best_maps], [tokens, maps])
+    writer.node("Identity", [tokens], "tokens")
+    writer.node("Reshape", [maps, [0, 0, rows, columns]], "attention")
+    shape = "photos", config.max_words + 1
+    return writer.finished(
+        {"pixels": (np.uint8, ["photos", side, side, 3])},
+        {"tokens": (np.int64, shape), "attention": (np.float32, [*shape, rows, columns])},
+    )
+
+
+def _each_photo(writer: Writer, encoder: onnx.ModelProto) -> str:
+    body = Writer("photo/")
+    (features,) = body.inline(encoder, [body.node("Unsqueeze", ["photo", [0]])])
+    output = body.node("Squeeze", [features, [0]])
+    graph = body.graph({"photo": (np.uint8, [None] * 3)}, {output: (np.float32, [None] * 2)})
+    return writer.node("Scan", ["pixels"], body=graph, num_scan_inputs=1)
