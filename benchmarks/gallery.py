@@ -39,7 +39,9 @@ def make_page(source: Path, folder: Path) -> Path:
         collage.save(folder / f"{number}.jpg", quality=90)
     page = folder / "gallery.html"
     call = [sys.executable, "-m", "captioner", "caption", str(folder), "--top", "3", "--html"]
-    subprocess.run([*call, str(page)], stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(
+        [*call, str(page), "--checkpoint", "soft"], stdout=subprocess.DEVNULL, check=True
+    )
     return page
 
 

@@ -116,9 +116,10 @@ def train(real: Sequence[Photo], folder: Path) -> None:
     print(f"a caption takes {small / large:.2f} times as long")
 
 
-def caption(real: Sequence[Photo], folder: Path) -> None:
-    for count in (PHOTOS, 10 * PHOTOS):
-        call = [sys.executable, "-m", "captioner", "caption", *(str(p.path) for p in real[:count])]
+def caption(real: Sequence[Photo], folder: Path, checkpoint: str, photos: int) -> None:
+    for count in (1, PHOTOS, photos):  # the first may have to build the engine
+        paths = (str(photo.path) for photo in real[:count])
+        call = [sys.executable, "-m", "captioner", "caption", *paths, "--checkpoint", checkpoint]
         child = subprocess.Popen([*call, "--fast", "--output", str(folder / f"{count}.csv")])
         with private_memory(child.pid, f"{count} photos"):
             if child.wait():
@@ -129,10 +130,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=("train", "caption"))
     parser.add_argument("--data", nargs="+", type=Path, required=True)
+    parser.add_argument("--checkpoint", default="best", help="to caption with")
+    parser.add_argument("--photos", type=int, default=10_000, help="to caption")
     args = parser.parse_args()
     real = read_datasets(args.data).split("train")
     with tempfile.TemporaryDirectory() as folder:
-        (train if args.job == "train" else caption)(real, Path(folder))
+        if args.job == "train":
+            train(real, Path(folder))
+        else:
+            caption(real, Path(folder), args.checkpoint, args.photos)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,12 @@ import time
 from collections.abc import Callable, Mapping
 from statistics import median
 
+import numpy as np
+import onnxruntime
 import torch
+
+from captioner.devices import has_bfloat16
+from captioner.runtime.graphs import Writer
 
 Job = Callable[[], float]
 """Does some work, and returns how much."""
@@ -35,3 +40,22 @@ def matrix_products(dtype: torch.dtype, device: torch.device, times: int = 10) -
         return times * 2 * side**3 / 1e9
 
     return job
+
+
+def onnx_products(operator: str, given: type, weights: type, result: type) -> Job:
+    """The same for ONNX Runtime, whose kernels are its own."""
+    side, writer = 2048, Writer()
+    product = writer.node(operator, ["x", np.ones((side, side), weights)])
+    graph = writer.finished({"x": (given, [side, side])}, {product: (result, [side, side])})
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    feed: dict[str, np.ndarray] = {"x": np.ones((side, side), given)}
+    return lambda: sum(len(session.run(None, feed)) for _ in range(5)) * 2 * side**3 / 1e9
+
+
+def peaks() -> dict[str, Job]:
+    cpu = torch.device("cpu")
+    kinds = [torch.float32, *[torch.bfloat16] * has_bfloat16(cpu)]
+    return {str(kind): matrix_products(kind, cpu, 5) for kind in kinds} | {
+        "ONNX Runtime, float32": onnx_products("MatMul", np.float32, np.float32, np.float32),
+        "ONNX Runtime, int8": onnx_products("MatMulInteger", np.uint8, np.int8, np.int32),
+    }

@@ -37,6 +37,11 @@ COLOURS = ("red", "green", "blue", "yellow")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# For a test that downloads more than the encoders of `best` and `soft`.
+downloads = pytest.mark.skipif(
+    not os.environ.get("CAPTIONER_TEST_DOWNLOADS"), reason="set CAPTIONER_TEST_DOWNLOADS=1"
+)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

@@ -6,7 +6,7 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
-from conftest import square_photo
+from conftest import downloads, square_photo
 
 import captioner
 from captioner import Captioner, CaptionerError
@@ -54,7 +54,13 @@ def test_the_paper_recipe_at_its_own_sizes(toy_data, weights, tmp_path, attentio
     )
 
 
-@pytest.mark.parametrize("name", [*ENCODERS, "timm:resnet18.a1_in1k", "hf:facebook/dinov2-small"])
+AT_HAND = ("resnet50", "siglip2", "vgg19", "resnet101")
+NAMES = (*ENCODERS, "timm:resnet18.a1_in1k", "hf:facebook/dinov2-small")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[downloads] * (n not in AT_HAND)) for n in NAMES]
+)
 def test_each_encoder(toy_data, weights, tmp_path, name):
     size = 28 * 2 if "dinov2" in name else 64
     settings = QUICK | SMALL | {"encoder.size": size}
@@ -63,6 +69,7 @@ def test_each_encoder(toy_data, weights, tmp_path, name):
     assert result.attention.shape[1:] == ((2, 2) if "resnet" in name else (4, 4))
 
 
+@downloads
 @pytest.mark.parametrize(
     ("by_name", "listed"),
     [
@@ -76,6 +83,7 @@ def test_a_network_by_name_gives_the_listed_ones_features(by_name, listed):
     assert (found - expected).norm() < 1e-3 * expected.norm()
 
 
+@downloads
 def test_a_registered_name_stands_for_a_timm_model_that_is_tuned_whole(toy_data, tables, tmp_path):
     captioner.register_encoder("small", "timm:resnet18.a1_in1k")
     settings = QUICK | SMALL | {"encoder.size": 32, "train.encoder_lr": 1e-4}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from conftest import SAMPLES, square_photo
+from conftest import SAMPLES, downloads, square_photo
 from PIL import Image
 
 from captioner import Captioner
@@ -50,6 +50,7 @@ def test_our_vision_tower_is_the_librarys_at_its_own_size_and_at_others(size):
     torch.testing.assert_close(ours(images, 1), (early, expected.pooler_output))
 
 
+@downloads
 @pytest.mark.parametrize(
     ("name", "kind", "side"), [("siglip2", "SiglipVisionModel", 14), ("dinov2", "Dinov2Model", 16)]
 )
@@ -67,6 +68,7 @@ def test_features_are_the_librarys_tokens_in_two_by_two_blocks_then_its_pooled_o
     assert (found - expected).norm() < 1e-3 * expected.norm()
 
 
+@downloads
 @torch.no_grad()
 def test_a_stage_is_the_last_layer_of_a_shorter_network():
     encoder = make_encoder(EncoderConfig("dinov2", stage=3))
@@ -77,6 +79,7 @@ def test_a_stage_is_the_last_layer_of_a_shorter_network():
     assert (encoder(PIXELS).cells - expected).norm() < 1e-3 * expected.norm()
 
 
+@downloads
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -90,6 +93,7 @@ def test_a_grid_that_cannot_be_had_is_refused(settings, message):
         make_encoder(EncoderConfig(**{"name": "dinov2"} | settings))
 
 
+@downloads
 def test_another_networks_weights_are_refused(toy_weights):
     with pytest.raises(CaptionerError, match=r"resnet18\.safetensors: not Hugging Face's dinov2"):
         make_encoder(EncoderConfig("dinov2", weights=str(toy_weights)))
@@ -101,6 +105,7 @@ def test_without_the_extra_one_line_says_what_to_install(monkeypatch):
         make_encoder(EncoderConfig("dinov2"))
 
 
+@downloads
 def test_a_transformers_last_layer_can_be_tuned_and_is_stored(cli, toy_data, tmp_path):
     settings = ["encoder.size=42", "data.min_count=1", "train.encoder_lr=1e-4"]
     settings += ["train.frozen_stages=11", "search.max_words=6"]

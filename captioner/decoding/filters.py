@@ -78,6 +78,20 @@ class NoThingTwice:
 
 
 @dataclass(frozen=True)
+class NoStutter:
+    """As in "a white white door", or "a red and red bus"."""
+
+    joins: Sequence[int]
+
+    def __call__(self, log_probs: LogProbs, said: Prefixes) -> None:
+        if said.time:
+            log_probs[np.arange(len(said.tokens)), said.tokens[:, -1]] = -math.inf
+        if said.time > 1:
+            beams = np.flatnonzero(np.isin(said.tokens[:, -1], self.joins))
+            log_probs[beams, said.tokens[beams, -2]] = -math.inf
+
+
+@dataclass(frozen=True)
 class NoEndAfter:
     tokens: Sequence[int]
 

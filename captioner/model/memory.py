@@ -57,6 +57,7 @@ class Memory:
     slots: Tensor  # (N,) each row's place in a P × width table
     width: int
     likeness: Tensor | None = None  # (P, V) of each photo to each word, with a word bank
+    hints: Tensor | None = None  # (P, V) on the logits of a search, from a namer
 
     @property
     def owners(self) -> Tensor:

@@ -61,18 +61,21 @@ class Engine(Runner):
     def encode(self, pixels: np.ndarray) -> np.ndarray:
         return encoded(self.encoder, pixels)
 
-    def stepper(self, inputs: np.ndarray, location: str) -> "EngineStepper":
+    def stepper(
+        self, inputs: np.ndarray, location: str, hints: np.ndarray | None = None
+    ) -> "EngineStepper":
         if not can_locate(self.checkpoint, location):
             raise UsageError(f"an exported hard model reads its likeliest cell, not the {location}")
-        return EngineStepper(self.parts, inputs)
+        none = np.zeros((len(inputs), len(self.tokenizer)), np.float32)
+        return EngineStepper(self.parts, inputs, none if hints is None else hints)
 
     def run(self, part: str, inputs: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
         return self.parts[part](inputs, *arrays)
 
 
 class EngineStepper:
-    def __init__(self, parts: Graphs, features: np.ndarray) -> None:
-        self.parts, self.features = parts, features
+    def __init__(self, parts: Graphs, features: np.ndarray, hints: np.ndarray) -> None:
+        self.parts, self.features, self.hints = parts, features, hints
 
     def start(self, width: int) -> int:
         found = self.parts["start"](self.features)
@@ -83,7 +86,7 @@ class EngineStepper:
 
     def step(self, slots: np.ndarray, parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         state = (part[parents] for part in self.state)
-        given = len(self.seen), self.width, slots, tokens, *self.memory, *state
+        given = len(self.seen), self.width, slots, tokens, self.hints, *self.memory, *state
         log_probs, maps, gates, *self.state = self.parts["step"](*given)
         self.seen.append((maps, gates))
         return log_probs

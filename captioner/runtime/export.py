@@ -50,17 +50,21 @@ def _joined(
     started = parts.start(model.decoder, Features(values, encoder.grid))
     slots, *carried = search.start(started[1], *started[4:])
     time, width = torch.tensor(0), torch.tensor(config.beam_size)
-    given = time, width, slots, carried[0], *started[:4], *carried[8:]
+    given = time, width, slots, carried[0], started[3], *started[:4], *carried[8:]
     log_probs, seen, _, *state = parts.step(model.decoder, encoder.grid, *given)
 
     features = _each_photo(writer, graphs["encoder"])
     first = writer.inline(graphs["start"], [features])
+    hints, naming = first[3], "choose" in graphs  # with no namer, a step ignores its hints
+    if naming:
+        certainty = np.float32(config.certainty if config.certainty < 1 else np.inf)
+        chosen, hints = writer.inline(graphs["choose"], [features, certainty])
     own_slots, *initial = call(
         writer, search.start, [started[1], *started[4:]], [first[1], *first[4:]]
     )
 
     body, names = Writer("step/"), [f"step/in{place}" for place in range(len(carried))]
-    stepping = ["time", width.numpy(), own_slots, names[0], *first[:4], *names[8:]]
+    stepping = ["time", width.numpy(), own_slots, names[0], hints, *first[:4], *names[8:]]
     found, maps, _, *new = body.inline(graphs["step"], stepping)
     examples = [time, log_probs, seen, *carried[:8], *state]
     results = call(body, search.step, examples, ["time", found, maps, *names[:8], *new])
@@ -75,9 +79,9 @@ def _joined(
     writer.several("Loop", [np.int64(config.max_words), True, *initial], outputs, body=loop)
 
     tokens, maps = outputs[6:8]
-    if "name" in graphs and config.certainty < 1:
-        asked = [features, writer.node("Unsqueeze", [tokens, [1]]), np.float32(config.certainty)]
-        tokens = writer.node("Squeeze", [*writer.inline(graphs["name"], asked), [1]])
+    if naming:
+        asked = [features, chosen, writer.node("Unsqueeze", [tokens, [1]])]
+        tokens = writer.node("Squeeze", [*writer.inline(graphs["spell"], asked), [1]])
     best = Beams(*carried[:8])
     tokens, maps = call(writer, search.finish, [best.best_tokens, best.best_maps], [tokens, maps])
     writer.node("Identity", [tokens], "tokens")

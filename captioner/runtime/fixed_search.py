@@ -30,7 +30,8 @@ class Beams(NamedTuple):
 class FixedSearch:
     def __init__(self, model: Runner, cells: int) -> None:
         self.config, self.cells, self.words = model.config.search, cells, len(model.tokenizer)
-        self.forms, self.links = torch.tensor(model.noun_forms), torch.tensor(model.links).long()
+        tables = model.noun_forms, model.links, model.joins
+        self.forms, self.links, self.joins = (torch.tensor(own).long() for own in tables)
         self.places = torch.arange(self.config.max_words + 1)  # the last always holds an end token
 
     def start(self, summary: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
@@ -95,7 +96,9 @@ class FixedSearch:
             forms = self.forms[said]
             named = (forms[:, :-1] >= 0) & (forms[:, 1:] < 0)
             banned.append(torch.where(named, forms[:, :-1], START).flatten(1))
-            banned.append(torch.where(last == self.links, END, START))
+            earlier = said.index_select(1, (time - 2).clamp(min=0).view(1))
+            banned += [last, torch.where(last == self.links, END, START)]
+            banned.append(torch.where((last == self.joins) & (time > 1), earlier, START))
         tokens = torch.cat(banned, 1)
         return torch.zeros(said.shape[0], self.words).scatter(1, tokens, 0 * tokens - math.inf)
 

@@ -61,8 +61,10 @@ class Model(Runner):
         encode = Int8Encoder(encoder) if fast else encoder.to(self.device)
         return lambda pixels: encode(torch.tensor(pixels))
 
-    def stepper(self, inputs: Inputs, location: str) -> TorchStepper:
-        return TorchStepper(self.decoder, inputs.to(self.device), location)
+    def stepper(
+        self, inputs: Inputs, location: str, hints: np.ndarray | None = None
+    ) -> TorchStepper:
+        return TorchStepper(self.decoder, inputs.to(self.device), location, hints)
 
     @torch.no_grad()
     def run(self, part: str, inputs: Inputs, *arrays: np.ndarray) -> list[np.ndarray]:

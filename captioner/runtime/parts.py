@@ -26,6 +26,8 @@ def advance(
     logits = decoder.logits(
         decoder.mix(word.embedded, state.hidden, seen.context), memory.likeness_at()
     )
+    if memory.hints is not None:
+        logits = logits + memory.by_row(memory.hints)
     return logits.log_softmax(1, dtype=torch.float32), seen, state
 
 
@@ -44,9 +46,9 @@ def start(decoder: Decoder, photos: Features) -> Tensors:
 
 def step(decoder: Decoder, grid: tuple[int, int], *given: Tensor) -> Tensors:
     """`advance` on what `start` gave: the log-probabilities, the maps, the gates and the state."""
-    time, width, slots, last, annotations, summary, keys, likeness, *state = given
-    alike = likeness if decoder.evidence else None
-    memory = Memory(annotations, summary, grid, None, keys, slots, width, alike)  # type: ignore[arg-type]
+    time, width, slots, last, hints, annotations, summary, keys, likeness, *state = given
+    bank = (likeness, hints) if decoder.namer else ()
+    memory = Memory(annotations, summary, grid, None, keys, slots, width, *bank)  # type: ignore[arg-type]
     locate = decoder.locator("likeliest")
     log_probs, seen, new = advance(decoder, time, last, State(*state), memory, locate)  # type: ignore[arg-type]
     return log_probs, seen.weights.view(-1, *grid), seen.gate, *new
@@ -87,11 +89,16 @@ def ask(decoder: Decoder, photos: Features, words: Tensor) -> Tensors:
     return tuple(decoder.grounder(photos, words))
 
 
-def name(decoder: Decoder, photos: Features, tokens: Tensor, certainty: Tensor) -> Tensors:
+def choose(decoder: Decoder, photos: Features, certainty: Tensor) -> Tensors:
     assert decoder.namer
-    return (decoder.namer(photos, tokens, certainty),)
+    return decoder.namer.choose(photos, certainty, decoder.output_bias)
+
+
+def spell(decoder: Decoder, photos: Features, chosen: Tensor, tokens: Tensor) -> Tensors:
+    assert decoder.namer
+    return (decoder.namer.spell(chosen, tokens),)
 
 
 PARTS: dict[str, Callable[..., Tensors]] = {
-    part.__name__: part for part in (start, guess, guess_cells, try_cells, ask, name)
+    part.__name__: part for part in (start, guess, guess_cells, try_cells, ask, choose, spell)
 }

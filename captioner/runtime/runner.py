@@ -10,7 +10,7 @@ import numpy as np
 
 from captioner.config import SearchConfig
 from captioner.decoding import names
-from captioner.decoding.filters import Filter, NoEndAfter, NoThingTwice, Suppress
+from captioner.decoding.filters import Filter, NoEndAfter, NoStutter, NoThingTwice, Suppress
 from captioner.decoding.search import Hypothesis, Stepper, follow
 from captioner.decoding.steering import Steerer, Steering
 from captioner.errors import CaptionerError, UsageError
@@ -36,7 +36,9 @@ class Runner(ABC):
         self.config, self.tokenizer = checkpoint.config, checkpoint.tokenizer
 
     @abstractmethod
-    def stepper(self, inputs: Inputs, location: str) -> Stepper: ...
+    def stepper(
+        self, inputs: Inputs, location: str, hints: np.ndarray | None = None
+    ) -> Stepper: ...
 
     @abstractmethod
     def run(self, part: str, inputs: Inputs, *arrays: np.ndarray) -> list[np.ndarray]:
@@ -52,21 +54,26 @@ class Runner(ABC):
     ) -> list[list[Said]]:
         """Each input's `top` best, with their words. Only `unknown` allows the unknown token."""
         steerer = Steerer(steering, self.tokenizer)
+        chosen = hints = None
+        if self.lexicon and config.certainty < 1:
+            chosen, hints = self.run("choose", inputs, np.array(config.certainty, np.float32))
         filters: list[Filter] = [] if unknown else [Suppress([UNKNOWN])]
         if config.tidy:
             wanted = [token for phrase in steerer.phrases for token in phrase.tokens]
-            filters += [NoThingTwice(self.noun_forms, wanted), NoEndAfter(self.links)]
-        found = steerer.search(self.stepper(inputs, config.location), config, top, filters)
+            filters += [
+                NoThingTwice(self.noun_forms, wanted),
+                NoEndAfter(self.links),
+                NoStutter(self.joins),
+            ]
+        found = steerer.search(self.stepper(inputs, config.location, hints), config, top, filters)
         if steering != FREE and not all(found):
             raise UsageError("the model's words allow no caption that meets all these demands")
         said = [[(each, steerer.decode(each.tokens)) for each in self._some(own)] for own in found]
-        if not self.lexicon or config.certainty == 1:
+        if not self.lexicon or chosen is None:
             return said
         tokens = names.padded([[text.tokens for _, text in own] for own in said])
-        (spelt,) = self.run("name", inputs, tokens, np.array(config.certainty, np.float32))
-        return [
-            names.named(*each, self.lexicon, steering) for each in zip(said, spelt, strict=True)
-        ]
+        each = zip(said, self.run("spell", inputs, chosen, tokens)[0], strict=True)
+        return [names.named(*own, self.lexicon, steering) for own in each]
 
     def follow(self, inputs: Inputs, text: Tokenized, location: str) -> Hypothesis:
         return self._some(follow(self.stepper(inputs, location), text.tokens))[0]
@@ -118,6 +125,10 @@ class Runner(ABC):
     @cached_property
     def links(self) -> list[int]:
         return sorted({*self.tokenizer.encode([*LINKS]).tokens} - {UNKNOWN})
+
+    @cached_property
+    def joins(self) -> list[int]:
+        return sorted({*self.tokenizer.encode(["and", "or"]).tokens} - {UNKNOWN})
 
     @cached_property
     def noun_forms(self) -> np.ndarray:

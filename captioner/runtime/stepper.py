@@ -1,5 +1,7 @@
 """The torch decoder, as the search steps it."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,14 +14,22 @@ from captioner.runtime.parts import advance
 class TorchStepper:
     draws = 1  # how often each input stands in the search
 
-    def __init__(self, decoder: Decoder, inputs: Inputs, location: str = "likeliest") -> None:
+    def __init__(
+        self,
+        decoder: Decoder,
+        inputs: Inputs,
+        location: str = "likeliest",
+        hints: np.ndarray | None = None,
+    ) -> None:
         self.decoder, self.inputs, self.locate = decoder, inputs, decoder.locator(location)
+        self.hints = None if hints is None else torch.tensor(hints, device=inputs.device)
 
     @torch.no_grad()
     def start(self, width: int) -> int:
         count = len(self.inputs) * self.draws
         slots = torch.arange(count * width, device=self.inputs.device)
         self.memory, self.state = self.decoder.start(self.inputs, slots, self.draws * width)
+        self.memory = replace(self.memory, hints=self.hints)
         self.seen: list[tuple[Tensor, Tensor]] = []
         return count
 

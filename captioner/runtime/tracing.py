@@ -108,12 +108,21 @@ def decoder_graphs(model: Model, encoder: Encoder) -> dict[str, onnx.ModelProto]
             torch.arange(1, count * count),
         )
         state = [part[slots // count] for part in started[4:]]
-        stepped = [time, time, slots, slots % len(model.tokenizer), *started[:4], *state]
-        own = {"start": ([values], [1]), "step": (stepped, [0, 0, *[1] * 9, 2])}
+        stepped = [
+            time,
+            time,
+            slots,
+            slots % len(model.tokenizer),
+            started[3],
+            *started[:4],
+            *state,
+        ]
+        own = {"start": ([values], [1]), "step": (stepped, [0, 0, *[1] * 10, 2])}
         if model.config.loss.bag_of_words:
             own["guess"] = [values], [1]
         if decoder.namer:
-            own["name"] = [values, tokens, torch.tensor(0.5)], [1, 3]
+            own["choose"] = [values, torch.tensor(0.1)], [1]
+            own["spell"] = [values, tokens[:, 0, :2], tokens], [1, 1, 3]
         if decoder.grounder:
             own["ask"] = [values[:1], tokens[:1, :, :1].repeat(1, 1, CONTEXT)], [0, 2]
         elif decoder.design.hard:

@@ -35,7 +35,7 @@ class Learner(nn.Module):
         self.model = Model(origin, self.decoder)
 
         self.objective = Objective(config.loss, self.decoder.design.hard, world)
-        self.critic = None
+        self.critic, self.photos = None, len(corpus.inputs)
         if config.loss.reward:
             self.critic = SelfCritic(config, corpus.examples, origin.tokenizer, world)
         self.encoder = encoder if config.train.encoder_lr else None  # saved and optimised
@@ -53,7 +53,8 @@ class Learner(nn.Module):
                 assert isinstance(batch.inputs, Tensor)
                 batch = replace(batch, inputs=self.encode(batch.inputs))
             loss, parts = self.objective(self.decoder, batch)
-            if self.critic:
+            # A stand-in is made from the very captions that its reward would compare with.
+            if self.critic and batch.examples[0].item < self.photos:
                 criticism, parts["reward"] = self.critic(self.decoder, batch)
                 loss = loss + self.config.loss.reward * criticism
             return loss, parts

@@ -101,14 +101,17 @@ def _conflicts(config: Config, has_parent: bool, given: Given) -> list[tuple[obj
         ),
         (model.grounder_size and not (boxes or has_parent), "a new grounder needs --boxes"),
         (
-            given.text_data and (config.loss.reward or model.summary != "pooled"),
-            "--text-data needs model.summary = pooled, and does not go with loss.reward",
+            given.text_data and model.summary != "pooled",
+            "--text-data needs model.summary = pooled",
         ),
         (
             (given.text_data or data.fast) and (sentences or not config.cached),
             "--text-data and --fast need the photos' features from the cache",
         ),
-        (not (data.paired or given.text_data), "data.paired = false needs --text-data"),
+        (
+            not data.paired and (config.loss.reward or not given.text_data),
+            "data.paired = false needs --text-data, and does not go with loss.reward",
+        ),
     ]
 
 

@@ -100,7 +100,9 @@ class Trainer:
         progress, batches, began = self.progress, self.batches(), time.monotonic()
         unread: list[dict[str, Tensor]] = []
         self.learner.train()
-        for batch in ahead(self.load, batches[progress.batch :], BATCHES_AHEAD):
+        # Stand-ins take torch's threads. A second team of those would slow the first on a CPU.
+        left, in_line = batches[progress.batch :], self.corpus.texts and self.device.type == "cpu"
+        for batch in map(self.load, left) if in_line else ahead(self.load, left, BATCHES_AHEAD):
             epochs_done = progress.epoch + (progress.batch + 0.5) / len(batches)
             unread.append(self.step(batch, epochs_done / self.config.train.epochs))
             progress.batch += 1
@@ -116,8 +118,8 @@ class Trainer:
     def _read(self, steps: list[dict[str, Tensor]], seconds: float) -> None:
         """In one transfer, since each makes the host wait. Nothing is saved before this check."""
         sums = self.progress.sums
-        for row in torch.stack([torch.stack([*own.values()]) for own in steps]).tolist():
-            figures = dict(zip(steps[0], row, strict=True))
+        values = iter(torch.stack([value for own in steps for value in own.values()]).tolist())
+        for figures in (dict(zip(own, values, strict=False)) for own in steps):
             if not math.isfinite(figures.pop("norm")):
                 raise self._diverged()
             sums |= {name: sums.get(name, 0.0) + value for name, value in figures.items()}
@@ -161,6 +163,9 @@ class Trainer:
         seconds = progress.sums.pop("seconds") + time.monotonic() - began
         row = {"epoch": progress.epoch + 1, "seconds": seconds}
         row |= {name: total / progress.batch for name, total in progress.sums.items()}
+        if "reward" in row and self.corpus.texts:  # only the batches of photos have one
+            photos = sum(own[0].item < len(self.corpus.inputs) for own in self.batches())
+            row["reward"] *= progress.batch / photos
         row |= {f"val_{name}": score for name, score in scores.items()}
         progress.history.append(row)
         progress.batch, progress.sums = 0, {}

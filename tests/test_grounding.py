@@ -1,0 +1,110 @@
+"""The posterior maps of models that have no grounder, and the filters for tidy captions."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from conftest import photo_features, square_photo, tiny_decoder
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from captioner import Captioner
+from captioner.config import Config
+from captioner.decoding.filters import NoThingTwice, Prefixes
+from captioner.formats.checkpoint import Checkpoint
+from captioner.model.packing import pack
+from captioner.runtime.grounding import box_round
+from captioner.runtime.model import Model
+from captioner.text.english import LINKS
+from captioner.text.tokenizers import SPECIALS, START, Tokenizer
+
+WORDS = ("a", "cat", "with", "dog", "cats", "dogs")
+
+
+def tiny_model(attention, seed=0, **changes):
+    config = Config().updated(
+        {f"model.{k}": v for k, v in {"attention": attention, **changes}.items()}
+    )
+    decoder = tiny_decoder(attention, len(SPECIALS) + len(WORDS), seed, **changes)
+    return Model(Checkpoint(config, Tokenizer((*SPECIALS, *WORDS))), decoder)
+
+
+@torch.no_grad()
+def joint(decoder, photo, tokens, cells):
+    """p(s, y | a) for one whole path of cells, by teacher forcing."""
+    path, captions = iter(torch.eye(4)[[*cells], None]), pack([[[START, *tokens]]])
+    run = decoder(photo, captions, lambda alpha: next(path))
+    steps = range(len(tokens))
+    return (
+        run.seen.alpha[steps, cells] * decoder.logits(run.mixed).softmax(1)[steps, tokens]
+    ).prod()
+
+
+@pytest.mark.parametrize(("seed", "query"), [(0, "previous"), (1, "previous"), (2, "current")])
+def test_hard_attentions_posterior_is_that_of_exact_enumeration(seed, query):
+    model, photo = tiny_model("hard", seed, query=query), photo_features(1, 4)
+    text = model.read(["a", "cat", "with", "dogs"])
+    said = model.follow(photo, text, "likeliest")
+    (found,) = model.ground_one(photo, [text], [said.maps])
+    used = said.maps.reshape(4, 4).argmax(1).tolist()
+    for t in range(4):
+        table = torch.zeros([4] * (t + 1))
+        for cells in product(range(4), repeat=t + 1):
+            table[cells] = joint(model.decoder, photo, text.tokens[: t + 1], [*cells])
+        given_the_past = table[tuple(used[:t])]
+        expected = given_the_past / given_the_past.sum()
+        np.testing.assert_allclose(found.maps[t].ravel(), expected, rtol=1e-3, atol=1e-6)
+
+
+def test_grounding_follows_the_word_where_attention_cannot(toy_run):
+    photo = square_photo("red", 0)
+    photo.paste(square_photo("blue", 3).crop((32, 32, 64, 64)), (32, 32))
+    model = Captioner.load(toy_run)
+    red, blue, unknown = (model.explain(photo, f"a big {w}") for w in ("red", "blue", "zyxxy"))
+    np.testing.assert_array_equal(red.attention, blue.attention)
+    assert red.grounding[2, :2, :2].sum() > blue.grounding[2, :2, :2].sum()
+    assert red.grounding[2, 2:, 2:].sum() < blue.grounding[2, 2:, 2:].sum()
+    assert (np.ptp(unknown.grounding[2]), unknown.boxes[2]) == (0, None)
+
+
+def test_grounding_is_worked_out_once_and_only_on_request(toy_run, monkeypatch):
+    calls, ground = [], Model.ground_one
+    monkeypatch.setattr(Model, "ground_one", lambda *args: calls.append(None) or ground(*args))
+    result = Captioner.load(toy_run).caption(square_photo("red", 0))
+    assert (bool(result.text), result.attention.ndim, calls) == (True, 3, [])
+    assert len(result.grounding) == len(result.boxes) == len(result.absent)
+    assert len(calls) == 1
+
+
+@given(arrays(int, 4, elements=st.integers(0, 6)))
+def test_the_box_round_a_rectangle_is_that_rectangle(corners):
+    (left, right), (top, bottom) = np.sort(corners.reshape(2, 2)) + np.array([0, 1])
+    weights = np.full((7, 7), 1e-3)
+    weights[top:bottom, left:right] = 1
+    assert box_round(weights) == pytest.approx(np.array([left, top, right, bottom]) / 7)
+
+
+@pytest.mark.parametrize(
+    ("said", "banned"),
+    [([3, 4], {4, 7}), ([7, 5, 6], {4, 7, 6, 8}), ([3, 4, 6, 5], {6, 8}), ([3, 99], set())],
+)
+def test_a_thing_that_was_named_is_banned_in_both_numbers(said, banned):
+    forms = np.full((9, 2), -1)
+    forms[[4, 7, 6, 8]] = [4, 7], [7, 4], [6, 8], [8, 6]
+    log_probs = np.zeros((1, 9))
+    NoThingTwice(forms)(log_probs, Prefixes(np.zeros(1), np.array([said])))
+    assert {*np.flatnonzero(log_probs)} == banned
+
+
+def test_tidy_captions_end_well_where_others_do_not():
+    model, photos = tiny_model("soft"), photo_features(40, 4)
+    model.decoder.output_bias.data[0] += 2
+
+    def bad_endings(tidy):
+        found = model.write(photos, replace(model.config.search, tidy=tidy), 3)
+        return sum(text.words[-1] in LINKS for own in found for h, text in own if not h.truncated)
+
+    assert bad_endings(False) > bad_endings(True) == 0
