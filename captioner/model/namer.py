@@ -21,12 +21,13 @@ SCALE = 113.0  # SigLIP 2's own, from a cosine to a logit
 CENTRING = 0.4  # the share of the mean photo that is taken off each photo
 DEPTH = 10  # of a word's kinds
 RIVALS = 64  # names, which hold nearly all of the belief
-USUAL = 1.0  # on the log prior of a word that the decoder knows
-NEAR = 5.0  # a general word is said only if its score is this near the best name's
+EVERYDAY = -8.5  # the log of a word's share of all text, above which the decoder says it readily
+GAIN = 4.5  # a name is wanted only if its logit is this far above that of every such word
+NEAR = 5.0  # a general word is said only if its score is this near the best name's,
 PLAIN = -1.0  # and only if it is one word, with a log prior above this
+LENIENT = 0.7  # the share of the certainty that a word of the decoder's own needs
 KIN, SEEN = 0.3, 0.02  # on a stand-in's cosine: for being a kind, and for each unit of its logit
-COMMON = -6.0  # the log of a word's share of all text, above which it needs no hint
-HINT = 1.0  # on a stand-in's logit, for each unit that it lies below that
+COMMON = -6.0  # a hint lifts a stand-in's logit as if this were the log of its share
 
 
 class Namer(nn.Module):
@@ -47,15 +48,15 @@ class Namer(nn.Module):
         for _ in range(DEPTH - 1):
             kinds.append(parents[kinds[-1]])
         spelt = [[*word.lower().split()[::-1], *[""] * LONGEST][:LONGEST] for word in lexicon.words]
-        prior = lexicon.prior + USUAL * (kinds[0] < known)
-        plain = (prior > PLAIN) & np.array([not own[1] for own in spelt])
+        single = np.array([not own[1] for own in spelt])
+        plain = single & ((lexicon.prior > PLAIN) | (kinds[0] < known))
         roles = *map(lexicon.has, (Role.THING, Role.PLURAL)), plain, [*map(takes_an, lexicon.words)]
         tables = {
             "codes": lexicon.codes,
             "steps": lexicon.steps.astype("f"),
             "basis": lexicon.basis.astype("f"),
             "centre": CENTRING * lexicon.mean_photo.astype("f"),
-            "prior": np.where(lexicon.has(Role.NAME), prior, -np.inf).astype("f"),
+            "prior": np.where(lexicon.has(Role.NAME), lexicon.prior, -np.inf).astype("f"),
             "kinds": np.stack(kinds, 1).astype(np.int64),
             "pieces": np.array([[numbers.get(word, DROPPED) for word in own] for own in spelt]),
             "roles": np.stack(roles, 1),
@@ -75,10 +76,14 @@ class Namer(nn.Module):
         The decoder's output `bias`, (V,), tells how common each word is.
         """
         logits, belief = self.belief(F.normalize(photos.pooled[:, 0].float(), dim=1))
-        name = self.hedged(logits, belief, certainty)
+        shares = bias.log_softmax(0)
+        everyday = torch.where(shares > EVERYDAY, logits[:, : self.known], -torch.inf).amax(1, True)
+        wished = logits + self.prior.clamp(min=0)  # only a user's own words have a prior above 0
+        news = wished.gather(1, belief.argmax(1, keepdim=True)) - everyday >= GAIN
+        name = torch.where(news, self.hedged(logits, belief, certainty), END)
         stand_in = torch.where(name < self.known, name, self.stand_in(name, logits))
         hinted = (self._tokens() == stand_in) & (name != END)
-        hints = hinted.float() * HINT * (COMMON - bias.log_softmax(0)).relu()
+        hints = hinted.float() * (COMMON - shares).relu()
         return torch.cat([name, stand_in], 1), hints
 
     def hedged(self, logits: Tensor, belief: Tensor, certainty: Tensor) -> Tensor:
@@ -89,7 +94,10 @@ class Namer(nn.Module):
         within = (kinds[:, :, :, None] == own[:, None, None]).any(2)
         scores = (logits + self.prior).gather(1, own)
         apt = (scores >= scores[:, :1] - NEAR) & (self.roles[own][..., 2] | (own == own[:, :1]))
-        sure = apt & ((shares[:, :, None] * within).sum(1) >= certainty)
+        usual = (own < self.known).long()
+        apt = apt & (usual.cumsum(1) == usual)  # the decoder's first word is general enough
+        needed = certainty * torch.where(usual > 0, LENIENT, 1.0)
+        sure = apt & ((shares[:, :, None] * within).sum(1) >= needed)
         first = sure.long().argmax(1, keepdim=True)
         return torch.where(sure.gather(1, first), own.gather(1, first), END)
 
@@ -121,9 +129,9 @@ class Namer(nn.Module):
         dropped = dropped | (spare & _next(dropped))
         spelt = torch.where(place, name + self.count * many.long(), tokens)
         if min(self.a, self.an) >= 0:
-            article = ((tokens == self.a) | (tokens == self.an)) & _next(place | dropped)
-            right = torch.where(self.roles[name][..., 3], self.an, self.a)
-            spelt = torch.where(article, right, spelt)
+            vowel = _next(self.roles[torch.where(place | dropped, name, tokens)][..., 3])
+            article = (tokens == self.a) | (tokens == self.an)
+            spelt = torch.where(article, torch.where(vowel, self.an, self.a), spelt)
         return torch.where(dropped, DROPPED, spelt)
 
     def _tokens(self) -> Tensor:

@@ -17,6 +17,7 @@ from captioner.text.words import fold
 
 TRUST = 0.25  # the power of α_t beside a grounder, which has itself learnt where things tend to be
 PRESENT = -2.2  # a thing is absent if no cell's logit reaches this
+SPREAD, SHARP = 0.7, 4.0  # see `log_likelihood`
 FAINTEST = 1e-30  # keeps log α finite
 
 
@@ -56,14 +57,28 @@ def asked(
     """From a grounder, whose next `answers` are those for the text's `entries` in the word bank."""
     priors, rows = np.log(text.by_word(used) + FAINTEST), []
     for (places, number), thing in zip(entries, lexicon.things(entries), strict=True):
-        (logits, likelihood, corners), scores = next(answers), priors[places[-1]]
+        (logits, corners), scores = next(answers), priors[places[-1]]
         if lexicon.words[number] not in FUNCTION_WORDS:  # it can say nothing of "on" or "the"
-            scores = TRUST * scores + likelihood.reshape(scores.shape)
+            scores = TRUST * scores + log_likelihood(logits.reshape(scores.shape))
         weights, box = np.exp(scores - scores.max()), as_box(corners) if thing else None
         absent = thing and bool(logits.max() < PRESENT)
         rows += [(weights / weights.sum(), box, absent)] * len(places)
     maps, boxes, missing = zip(*rows, strict=True)
     return Grounding(np.stack(maps), [*boxes], [*missing]).blanked(missing).blanked(text.unknown)
+
+
+def log_likelihood(logits: np.ndarray) -> np.ndarray:
+    """Of a word given each cell, up to a constant, from the logits that the cell is in its box.
+
+    A blur of SPREAD cells lets no lone cell win, and the power SHARP makes up for the blur.
+    """
+
+    def blur(cells: int) -> np.ndarray:
+        weights = np.exp(-0.5 * (np.subtract(*np.indices((cells, cells))) / SPREAD) ** 2)
+        return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+    down, across = map(blur, logits.shape)
+    return SHARP * np.log(down @ np.exp(-np.logaddexp(0, -logits)) @ across.T + FAINTEST)
 
 
 def box_round(weights: np.ndarray) -> Box:

@@ -86,7 +86,8 @@ def try_cells(
 
 def ask(decoder: Decoder, photos: Features, words: Tensor) -> Tensors:
     assert decoder.grounder
-    return tuple(decoder.grounder(photos, words))
+    found = decoder.grounder(photos, words)
+    return found.logits, found.boxes
 
 
 def choose(decoder: Decoder, photos: Features, certainty: Tensor) -> Tensors:
