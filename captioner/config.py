@@ -121,7 +121,7 @@ class SearchConfig:
     no_repeat: Annotated[Count, Field(le=MAX_WORDS)] = 3  # no such n-gram comes twice; 0: any may
     location: Location = "likeliest"
     tidy: bool = False  # in English: no thing is named twice, and no caption ends as in "with a"
-    certainty: Annotated[Weight, Field(le=1)] = 0.35  # that a word bank's name needs; 1: say none
+    certainty: Annotated[Weight, Field(le=1)] = 0.25  # that a word bank's name needs; 1: say none
 
 
 @dataclass(frozen=True)

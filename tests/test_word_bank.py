@@ -85,7 +85,7 @@ def test_self_critical_training_goes_on_reading_text(options, trained, tmp_path)
 
 
 def test_a_name_that_no_caption_has_takes_the_place_of_its_general_word(trained):
-    model, photo = Captioner.load(trained), square_photo("red", 3)
+    model, photo = Captioner.load(trained), square_photo("maroon", 3)
     result = model.caption(photo)
     assert ("ruby" in model.vocabulary, "ruby" in result.words) == (False, True)
     assert "square" not in result.words
@@ -97,7 +97,7 @@ def test_a_name_that_no_caption_has_takes_the_place_of_its_general_word(trained)
 
 @pytest.mark.parametrize("demand", [{"exclude": "rubies"}, {"include": "square"}])
 def test_a_name_gives_way_to_the_users_demands(trained, demand):
-    words = Captioner.load(trained).caption(square_photo("red", 3), **demand).words
+    words = Captioner.load(trained).caption(square_photo("maroon", 3), **demand).words
     assert ("square" in words, "ruby" in words) == (True, False)
 
 
@@ -189,7 +189,7 @@ def test_a_run_with_text_resumes_to_the_very_same_weights(options, trained, tmp_
 
 def test_a_version_three_checkpoint_still_names_and_grounds():
     model = Captioner.load(ROOT / "tests/formats/v4/run")
-    result = model.caption(square_photo("red", 0))
+    result = model.caption(square_photo("maroon", 0))
     assert result.grounding[result.words.index("ruby"), :2, :2].sum() > 0.9
 
 

@@ -15,7 +15,7 @@ from captioner.encoders.words import WordEncoder
 
 WIDTH = 12
 AXES = np.linalg.qr(np.sin(np.arange(WIDTH * 3).reshape(WIDTH, 3) ** 2))[0].astype("f")
-NAMED = {"ruby": "red", "emerald": "lime", "acme tile": "magenta"}  # and the colour of each
+NAMED = {"ruby": "maroon", "emerald": "lime", "acme tile": "magenta"}  # and the colour of each
 
 
 class Colours(Encoder):

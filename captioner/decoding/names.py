@@ -4,10 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from captioner.config import SearchConfig
 from captioner.decoding.search import Hypothesis
 from captioner.decoding.steering import Steering
 from captioner.text.lexicon import DROPPED, Lexicon
 from captioner.text.tokenizers import END, UNKNOWN, Tokenized
+
+
+def needed(config: SearchConfig) -> np.ndarray:
+    """The certainty for a namer. A belief that rounds to 1 must not pass for that setting."""
+    return np.array(config.certainty if config.certainty < 1 else np.inf, np.float32)
 
 
 def padded(captions: Sequence[Sequence[Sequence[int]]]) -> np.ndarray:

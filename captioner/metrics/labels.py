@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from captioner.text.categories import COLOURS
-from captioner.text.english import FUNCTION_WORDS, plurals
+from captioner.text.english import COLOURS, FUNCTION_WORDS, SIZES, plurals
 from captioner.text.words import folded_words
 
-SIZES = {"big", "large", "great", "giant", "huge", "small", "little", "tiny", "lesser", "miniature"}
 SHORTEST = 3  # letters
 
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from itertools import combinations, pairwise
 from statistics import fmean
 
-from captioner.text.categories import COLOURS
-from captioner.text.english import FUNCTION_WORDS, LINKS
+from captioner.text.english import COLOURS, FUNCTION_WORDS, LINKS
 from captioner.text.words import folded_words
 
 ARTICLES = frozenset({"a", "an", "the", "his", "her", "its", "their"})

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from captioner import files
+from captioner.decoding.names import needed
 from captioner.encoders.base import Encoder
 from captioner.formats import exported
 from captioner.model.memory import Features
@@ -57,8 +58,7 @@ def _joined(
     first = writer.inline(graphs["start"], [features])
     hints, naming = first[3], "choose" in graphs  # with no namer, a step ignores its hints
     if naming:
-        certainty = np.float32(config.certainty if config.certainty < 1 else np.inf)
-        chosen, hints = writer.inline(graphs["choose"], [features, certainty])
+        chosen, hints = writer.inline(graphs["choose"], [features, needed(config)])
     own_slots, *initial = call(
         writer, search.start, [started[1], *started[4:]], [first[1], *first[4:]]
     )

@@ -5,6 +5,7 @@ p(s_t = i | y_t, y_<t, a) ∝ α_ti p(y_t | s_t = i, y_<t, a), which can. T is a
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,9 @@ from captioner.text.lexicon import Lexicon
 from captioner.text.tokenizers import Tokenized
 from captioner.text.words import fold
 
-TRUST = 0.25  # the power of α_t beside a grounder, which has itself learnt where things tend to be
+TRUST = 0.1  # the power of α_t beside a grounder, which has itself learnt where things tend to be
 PRESENT = -2.2  # a thing is absent if no cell's logit reaches this
-SPREAD, SHARP = 0.7, 4.0  # see `log_likelihood`
+SPREAD, SHARP = 0.85, 8.0  # see `log_likelihood`
 FAINTEST = 1e-30  # keeps log α finite
 
 
@@ -56,10 +57,12 @@ def asked(
 ) -> Grounding:
     """From a grounder, whose next `answers` are those for the text's `entries` in the word bank."""
     priors, rows = np.log(text.by_word(used) + FAINTEST), []
-    for (places, number), thing in zip(entries, lexicon.things(entries), strict=True):
-        (logits, corners), scores = next(answers), priors[places[-1]]
-        if lexicon.words[number] not in FUNCTION_WORDS:  # it can say nothing of "on" or "the"
-            scores = TRUST * scores + log_likelihood(logits.reshape(scores.shape))
+    found = [*islice(answers, len(entries))]
+    plain = [i for i, (_, n) in enumerate(entries) if lexicon.words[n] not in FUNCTION_WORDS]
+    for i, ((places, _), thing) in enumerate(zip(entries, lexicon.things(entries), strict=True)):
+        # "on" and "the" are nowhere, so they go with the next word that is somewhere.
+        logits, corners = found[next((own for own in plain if own >= i), max(plain, default=i))]
+        scores = TRUST * priors[places[-1]] + log_likelihood(logits.reshape(priors.shape[1:]))
         weights, box = np.exp(scores - scores.max()), as_box(corners) if thing else None
         absent = thing and bool(logits.max() < PRESENT)
         rows += [(weights / weights.sum(), box, absent)] * len(places)

@@ -26,8 +26,8 @@ def advance(
     logits = decoder.logits(
         decoder.mix(word.embedded, state.hidden, seen.context), memory.likeness_at()
     )
-    if memory.hints is not None:
-        logits = logits + memory.by_row(memory.hints)
+    if decoder.namer and memory.hints is not None:
+        logits = logits + decoder.namer.opens[last, None] * memory.by_row(memory.hints)
     return logits.log_softmax(1, dtype=torch.float32), seen, state
 
 

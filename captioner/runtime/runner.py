@@ -54,9 +54,7 @@ class Runner(ABC):
     ) -> list[list[Said]]:
         """Each input's `top` best, with their words. Only `unknown` allows the unknown token."""
         steerer = Steerer(steering, self.tokenizer)
-        chosen = hints = None
-        if self.lexicon and config.certainty < 1:
-            chosen, hints = self.run("choose", inputs, np.array(config.certainty, np.float32))
+        chosen, hints = self._choose(inputs, config)
         filters: list[Filter] = [] if unknown else [Suppress([UNKNOWN])]
         if config.tidy:
             wanted = [token for phrase in steerer.phrases for token in phrase.tokens]
@@ -76,7 +74,12 @@ class Runner(ABC):
         return [names.named(*own, self.lexicon, steering) for own in each]
 
     def follow(self, inputs: Inputs, text: Tokenized, location: str) -> Hypothesis:
-        return self._some(follow(self.stepper(inputs, location), text.tokens))[0]
+        _, hints = self._choose(inputs, self.config.search)
+        return self._some(follow(self.stepper(inputs, location, hints), text.tokens))[0]
+
+    def _choose(self, inputs: Inputs, config: SearchConfig) -> Sequence[np.ndarray | None]:
+        """The photos' names and the hints for their search, if the model has a word bank."""
+        return self.run("choose", inputs, names.needed(config)) if self.lexicon else (None, None)
 
     def read(self, words: Sequence[str]) -> Tokenized:
         """A given caption, as the decoder follows it."""

@@ -4,13 +4,9 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from captioner.text.coco_words import NO_CATEGORY, SYNONYMS
-from captioner.text.english import FUNCTION_WORDS, plurals
+from captioner.text.english import COLOURS, FUNCTION_WORDS, plurals
 from captioner.text.words import folded_words
 
-COLOURS = frozenset(
-    {"black", "white", "gray", "grey", "brown", "red", "orange", "yellow", "green", "blue"}
-    | {"purple", "pink", "silver", "gold", "golden", "tan", "beige"}
-)
 # Before the name of another thing these only describe it, as in "a baby elephant".
 DESCRIBING = frozenset({"baby", "adult", "mother", "mom", "male", "female", "passenger", "child"})
 BEFORE_A_COLOUR = frozenset({"in", "is", "are", "wearing", "painted", "bright"})

@@ -20,6 +20,13 @@ LINKS = frozenset(
     {"a", "an", "the", "his", "its", "their", "and", "or", "while", "is", "are"}
     | {"at", "for", "from", "in", "into", "near", "next", "of", "on", "onto", "to", "with"}
 )
+COLOURS = frozenset(
+    {"black", "white", "gray", "grey", "brown", "red", "orange", "yellow", "green", "blue"}
+    | {"purple", "pink", "silver", "gold", "golden", "tan", "beige"}
+)
+SIZES = {"big", "large", "great", "giant", "huge", "small", "little", "tiny", "lesser", "miniature"}
+DESCRIBING = COLOURS | SIZES | {"and"}
+BEFORE_A_VERB = ("is", "are")
 BEFORE_A_NAME = ("with", "at", "near", "by", "beside", "behind", "past", "toward", "towards")
 # They have plurals, yet call for another noun after them.
 NO_THING = {"group", "couple", "crowd", "pair", "bunch", "green", "orange", "white", "black"}
@@ -79,7 +86,7 @@ def singular(word: str) -> str:
 
 def plural(name: str) -> str:
     """By the regular rules alone, which spares captioning the second that inflect takes to load."""
-    if name.endswith(("fish", "deer", "sheep", "moose", "bison")) or re.search("[^sua]s$", name):
+    if name.endswith(("fish", "deer", "sheep", "moose", "bison")) or re.search("[^suai]s$", name):
         return name
     for ending, many in ENDINGS:
         if re.search(f"{ending}$", name):

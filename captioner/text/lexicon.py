@@ -91,10 +91,10 @@ class Lexicon:
         return found
 
     def stand_in(self, number: int, known: int) -> int:
-        """Of the first `known` words, the thing that is most like this one and all its kinds."""
-        if number < known:
-            return number
-        vectors = self.vectors[self.kinds(number)[:3]].sum(0) @ self.vectors[:known].T
+        """Of the first `known` words, this one's nearest kind, or else the thing most like it."""
+        if kinds := [kind for kind in self.kinds(number) if kind < known]:
+            return kinds[0]
+        vectors = self.vectors[number] @ self.vectors[:known].T
         single = self.has(Role.THING)[:known] & ~self.has(Role.PLURAL)[:known]
         return int(np.where(single, vectors / self.lengths[:known], -np.inf).argmax())
 

@@ -126,7 +126,7 @@ class Trainer:
         sums["seconds"] = sums.get("seconds", 0.0) + seconds
 
     def step(self, batch: Batch, done: float) -> dict[str, Tensor]:
-        """Learn from one batch, `done` of the way through the run. It never waits for the device."""
+        """Learn from one batch, `done` of the way through the run, with no wait for the device."""
         if self.world.size > 1:  # each rank's own dropout, with no random state of its own to save
             place = self.progress.epoch, self.progress.batch, self.world.rank
             torch.manual_seed(hash((self.config.train.seed, *place)) % 2**32)
