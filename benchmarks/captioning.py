@@ -42,7 +42,12 @@ def bare_encoder(name: str) -> tuple[Job, float]:
     images = torch.randn(BATCH, 3, 224, 224)
     with torch.inference_mode(), FlopCounterMode(display=False) as counter:
         network.eval()(images[:1])
-    job = torch.inference_mode()(lambda: BATCH * bool(len(network(images))))
+
+    @torch.inference_mode()
+    def job() -> float:
+        network(images)
+        return BATCH
+
     job()
     return job, counter.get_total_flops() / 1e9
 

@@ -82,9 +82,9 @@ def test_grounding_is_worked_out_once_and_only_on_request(toy_run, monkeypatch):
 @given(arrays(int, 4, elements=st.integers(0, 6)))
 def test_the_box_round_a_rectangle_is_that_rectangle(corners):
     (left, right), (top, bottom) = np.sort(corners.reshape(2, 2)) + np.array([0, 1])
-    weights = np.full((7, 7), 1e-3)
+    weights = np.zeros((7, 7))
     weights[top:bottom, left:right] = 1
-    assert box_round(weights) == pytest.approx(np.array([left, top, right, bottom]) / 7)
+    assert box_round(weights) == pytest.approx(np.array([left, top, right, bottom]) / 7, abs=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from captioner.text.words import fold
 TRUST = 0.1  # the power of α_t beside a grounder, which has itself learnt where things tend to be
 PRESENT = -2.2  # a thing is absent if no cell's logit reaches this
 SPREAD, SHARP = 0.85, 8.0  # see `log_likelihood`
+FLAT = 0.4  # the power that spreads a decoder's sharp posterior over the whole of a thing
 FAINTEST = 1e-30  # keeps log α finite
 
 
@@ -85,17 +86,14 @@ def log_likelihood(logits: np.ndarray) -> np.ndarray:
 
 
 def box_round(weights: np.ndarray) -> Box:
-    """The rectangle of cells that best overlaps a map, (rows, columns), by the soft IoU."""
-    inside = np.sqrt(weights / weights.max())
-    inside = np.where(inside < 1 / 3, 0, inside)  # or the faint rest of the map would outweigh it
-    sums = np.pad(inside.cumsum(0).cumsum(1), ((1, 0), (1, 0)))
-    (tops, bottoms), (lefts, rights) = (np.triu_indices(side, 1) for side in sums.shape)
-    strips = sums[bottoms] - sums[tops]
-    shared = strips[:, rights] - strips[:, lefts]
-    overlap = shared / (sums[-1, -1] + np.outer(bottoms - tops, rights - lefts) - shared)
-    down, across = np.unravel_index(overlap.argmax(), overlap.shape)
-    corners = np.array([lefts[across], tops[down], rights[across], bottoms[down]])
-    return as_box(corners / np.tile(weights.shape[::-1], 2))
+    """The rectangle that has the mean and the variance of a flattened map, (rows, columns)."""
+    flat, sides = weights**FLAT / (weights**FLAT).sum(), []
+    for shares in (flat.sum(0), flat.sum(1)):
+        centres = np.arange(len(shares)) + 0.5
+        mean = shares @ centres
+        reach = np.sqrt(3 * (shares @ (centres - mean) ** 2 + 1 / 12))  # a cell is itself 1 wide
+        sides.append(np.array([mean - reach, mean + reach]) / len(shares))
+    return as_box(np.transpose(sides).ravel())
 
 
 def as_box(corners: np.ndarray) -> Box:

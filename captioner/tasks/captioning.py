@@ -177,7 +177,8 @@ def _boxes(
     paths: Sequence[Path], photos: Sequence[Photo]
 ) -> tuple[dict[Path, list[Grounded]], dict[Path, dict[str, Region]]]:
     """The photos' captions that have boxes, and their categories where the boxes are COCO's."""
-    grounded, categories = {}, {}
+    grounded: dict[Path, list[Grounded]] = {}
+    categories: dict[Path, dict[str, Region]] = {}
     for path in paths:
         if not (found := read_boxes(path, photos)):
             raise CaptionerError(f"{path}: has no boxes for any training photo")

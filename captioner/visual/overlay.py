@@ -112,14 +112,17 @@ def _draw_thing(axes: Axes, thing: Thing) -> None:
     left, top, right, _ = thing.box
     x, side, step = (left, "left", 1) if left < 0.6 else (right, "right", -1)
     plate = {"facecolor": BOX_COLOUR, "linewidth": 0, "pad": 1}
-    place = {"textcoords": "offset points", "ha": side, "va": "top", "annotation_clip": False}
     axes.annotate(
         thing.name,
         (x, top),
         (step, -1 - 9 * thing.line),
+        textcoords="offset points",
+        annotation_clip=False,
+        ha=side,
+        va="top",
         size=7,
         bbox=plate,
-        **place | text_style(),
+        **text_style(),
     )
 
 
