@@ -1,6 +1,6 @@
 """Whether an exported file gives torch's captions in float32, with ONNX Runtime alone.
 
-python benchmarks/exported.py data/flickr8k/Images --checkpoint soft --python bare/bin/python
+python benchmarks/exported.py data/flickr8k --checkpoint soft --python bare/bin/python
 
 `--python` is of an environment that has only onnxruntime, NumPy and Pillow.
 """
@@ -11,10 +11,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from captioner import Caption, Captioner
 from captioner.cli import main as command
-from captioner.data.images import find_photos
+from captioner.data.dataset import Hints
 from captioner.encoders.siglip import Siglip
+from captioner.formats.checkpoint import Checkpoint
+from captioner.runtime.model import Model
+from captioner.tasks.captioning import Captioning
 
 PROGRAM = """
 import json, sys, numpy, onnxruntime
@@ -32,15 +34,17 @@ for first in range(0, len(paths), int(batch)):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("data", type=Path, help="its validation photos are used")
     parser.add_argument("--checkpoint", default="best")
     parser.add_argument("--photos", type=int, default=500)
     parser.add_argument("--python", default=sys.executable)
     args = parser.parse_args()
 
-    photos, Siglip.rounds = find_photos(args.folder)[: args.photos], False
-    results = Captioner.load(args.checkpoint, device="cpu").caption_many(photos)
-    expected = [result.text for result in results if isinstance(result, Caption)]
+    model, Siglip.rounds = Model.load(Checkpoint.load(args.checkpoint)), False
+    config = model.config.updated({"data.limit": args.photos})
+    held_out = Captioning([args.data], Hints(), config).eval_set("val").prepared(model, None)
+    expected = held_out.predict(model, config.search, range(len(held_out)))
+    photos = [photo.path for photo in held_out.photos]
     with tempfile.TemporaryDirectory() as folder:
         command(["export", "--checkpoint", args.checkpoint, "--out", file := f"{folder}/m.onnx"])
         for batch in ("1", "16"):

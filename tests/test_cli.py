@@ -105,7 +105,7 @@ def test_a_files_name_cannot_command_the_terminal(cli, toy_run, photos):
         ("train --data d --set epochs", 2, "KEY=VALUE"),
         ("train --data d --set model.attention=sharp", 2, "one of soft, hard, none"),
         ("train --data d --encoder alexnet", 2, "dinov2, hf:OWNER/MODEL or timm:MODEL"),
-        ("train --data d --recipe nowhere", 2, "default, finetune, paper"),
+        ("train --data d --recipe nowhere", 2, "default, finetune, gpu, paper"),
     ],
 )
 def test_a_mistake_gets_one_line(cli, call, status, message):

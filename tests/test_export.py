@@ -126,7 +126,7 @@ def test_a_command_that_needs_torch_says_so_where_there_is_none(toy_run, tmp_pat
 
 def test_the_first_version_of_an_exported_file_still_opens():
     path = ROOT / "tests" / "formats" / "export-v1" / "toy.onnx"
-    result = Captioner.load(path).caption(square_photo("maroon", 1), include="Tom")
+    result = Captioner.load(path).caption(square_photo("maroon", 1), prefix="Tom")
     assert {"ruby", "Tom"} <= {*result.words}
     assert result.grounding.shape == result.attention.shape
 

@@ -126,9 +126,12 @@ def busy(model):
         ("--max-words 2", {"max_words": 2}),
     ],
 )
-def test_the_json_route_gives_what_the_command_prints(port, cli, toy_run, tmp_path, flags, query):
+def test_the_json_route_gives_what_the_command_prints(
+    port, cli, toy_run, toy_weights, tmp_path, flags, query
+):
     photo = make(tmp_path, {"a.png": png("green", 2)}) / "a.png"
     call = ["caption", photo, "--checkpoint", toy_run, "--device", "cpu", "--json"]
+    call += ["--encoder-weights", toy_weights]  # so it too runs on torch, and rounds alike
     _, (line,), _ = cli(*call, *flags.split())
     assert post(port, photo.read_bytes(), name=photo, **query) == (200, line + "\n")
     assert post(port, photo.read_bytes(), name=photo) != (200, line + "\n")

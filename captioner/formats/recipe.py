@@ -18,7 +18,7 @@ MAX_BYTES = 1 << 20
 
 
 def recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
+    return {path.stem: path for path in sorted(FOLDER.glob("*.toml"), key=lambda p: p.stem)}
 
 
 def load_recipe(name_or_path: PathLike, base: Config | None = None) -> Config:

@@ -55,8 +55,10 @@ class Graphs:
         marks = {}
         try:
             for name, content in contents.items():
-                files.write(self.folder / name, content)
-                marks[name] = _stamp(self.folder / name), zlib.crc32(content)
+                # A sound file may be mapped by a session, and Windows cannot then replace it.
+                if not (path := self.folder / name).is_file() or path.read_bytes() != content:
+                    files.write(path, content)
+                marks[name] = _stamp(path), zlib.crc32(content)
             files.write(self.folder / MANIFEST, json.dumps({"builder": builder(), "files": marks}))
         except CaptionerError as error:  # a full disk need not stop torch
             raise EngineError(str(error)) from None
