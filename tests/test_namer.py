@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 import torch
 
+from captioner.decoding.filters import NoThingTwice, Prefixes
 from captioner.decoding.names import generalised, padded
+from captioner.formats.checkpoint import Checkpoint
 from captioner.model.memory import Features
 from captioner.model.namer import SCALE, Namer
 from captioner.text.english import plural, plurals, takes_an
 from captioner.text.lexicon import DROPPED, Lexicon, Role
 from captioner.text.tokenizers import END, SPECIALS, Tokenizer
 
-OTHERS = ("a", "an", "two", "grey", "on", "old")
+OTHERS = ("a", "an", "two", "grey", "on", "old", "red", "and")
 KNOWN = {"bird": "", "birds": "bird", "owl": "bird", "sea": "", "rock": ""}  # and each one's parent
 NAMES = {"grey owl": "owl", "barn owl": "owl", "ibis": "bird", "agate": ""}
 TOKENIZER = Tokenizer((*SPECIALS, *OTHERS, *KNOWN))
@@ -69,6 +71,9 @@ def test_a_photo_gets_no_name_if_an_everyday_word_will_do_or_none_is_sure(lexico
         ("ibis", "bird", "a bird on a rock", "an ibis on a rock"),
         ("ibis", "bird", "a grey sea bird", "a grey ibis"),
         ("ibis", "bird", "two birds on a bird", "two ibises on a bird"),
+        ("ibis", "bird", "two grey sea bird", "two grey ibises"),
+        ("ibis", "bird", "two on a bird", "two on an ibis"),
+        ("grey owl", "owl", "a red and grey bird", "a grey owl"),
         ("ibis", "bird", "a bird rock", "a bird rock"),
         ("grey owl", "owl", "an old grey owl", "an old grey owl"),
         ("barn owl", "owl", "an owl", "a barn owl"),
@@ -97,3 +102,12 @@ def test_plurals_are_inflects_and_articles_follow_the_sound():
     assert [name for name in names.split() if plural(name) not in plurals(name)] == []
     words = ("egret", "european roller", "unicycle", "umbrella", "hourglass", "ukulele", "Airbus")
     assert [*filter(takes_an, words)] == ["egret", "umbrella", "hourglass", "Airbus"]
+
+
+def test_a_thing_is_not_named_again_by_its_synonym():
+    model = Checkpoint.load("best")
+    forms, encode = model.lexicon.noun_forms(len(model.tokenizer)), model.tokenizer.encode
+    said = np.array([encode(["two", "bikes", "and", "a"]).tokens])
+    NoThingTwice(forms)(log_probs := np.zeros((1, len(forms))), Prefixes(np.zeros(1, int), said))
+    banned = {model.tokenizer.vocabulary[token] for token in log_probs[0].nonzero()[0]}
+    assert banned == {"bike", "bikes", "bicycle", "bicycles"}

@@ -64,7 +64,7 @@ class NoThingTwice:
     """As in "a cat and two cats". A noun that only described another, as in "a baseball bat", may
     come again."""
 
-    forms: np.ndarray  # (V, 2) each noun's token and that of its other number; -1 for other words
+    forms: np.ndarray  # (V, F) each noun's token and those of its other forms; -1 for other words
     demanded: Sequence[int] = ()  # by the user, and so never ruled out
 
     def __call__(self, log_probs: LogProbs, said: Prefixes) -> None:
@@ -72,7 +72,7 @@ class NoThingTwice:
         is_noun = forms[:, :, 0] >= 0
         is_noun[:, :-1] &= ~is_noun[:, 1:]
         beams, places = is_noun.nonzero()
-        beams, banned = beams.repeat(2), forms[beams, places].ravel()
+        beams, banned = beams.repeat(forms.shape[2]), forms[beams, places].ravel()
         free = ~np.isin(banned, self.demanded)
         log_probs[beams[free], banned[free]] = -math.inf
 

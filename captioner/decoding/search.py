@@ -1,7 +1,8 @@
 """Batched beam search, over any runtime that can step a decoder."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -67,6 +68,7 @@ def beam_search(
     top: int | None = None,
     required: Required = NOTHING_REQUIRED,
     stop_early: bool = False,
+    merits: np.ndarray | None = None,
 ) -> list[list[Hypothesis]]:
     """Up to K captions, or `top`, for each input, best first by log p / T^length_penalty.
 
@@ -74,6 +76,8 @@ def beam_search(
     set aside and its beam stays closed, so width 1 is greedy, and an input is done once K have
     ended. Truncated captions rank last. They are the beams that are open after `max_words` steps
     or, with `stop_early`, every beam ended at each step, so that the best place to stop is found.
+
+    Given `merits`, (inputs, V), a caption's score gains the mean of those that are not negative.
     """
     width = config.beam_size * (required.last_bank + 1)
     count = stepper.start(width)
@@ -110,7 +114,8 @@ def beam_search(
         if not going.any():
             break
     cut = cut or [beams.where(required.met(beams.tokens))]
-    return _ranked(ended, cut, stepper, count, config.length_penalty, top or config.beam_size)
+    score = partial(_scores, config.length_penalty, merits)
+    return _ranked(ended, cut, stepper, count, score, top or config.beam_size)
 
 
 def _candidates(
@@ -145,12 +150,26 @@ def _prune(
     return groups[order] * config.beam_size + ranks[kept], rows[order], columns[order]
 
 
+def _scores(penalty: float, merits: np.ndarray | None, beams: Beams) -> np.ndarray:
+    scores = beams.totals.astype(float) / beams.tokens.shape[1] ** penalty
+    if merits is None:
+        return scores
+    known = np.where(beams.tokens < merits.shape[1], beams.tokens, END)  # not a user's new word
+    own = merits[beams.inputs[:, None], known]
+    return scores + own.clip(min=0).sum(1) / (own >= 0).sum(1).clip(min=1)
+
+
 def _ranked(
-    ended: list[Beams], cut: list[Beams], stepper: Stepper, count: int, penalty: float, top: int
+    ended: list[Beams],
+    cut: list[Beams],
+    stepper: Stepper,
+    count: int,
+    score: Callable[[Beams], np.ndarray],
+    top: int,
 ) -> list[list[Hypothesis]]:
     entries: list[list[tuple[bool, float, Beams, int]]] = [[] for _ in range(count)]
     for truncated, beams in (*((False, each) for each in ended), *((True, each) for each in cut)):
-        scores = beams.totals.astype(float) / beams.tokens.shape[1] ** penalty
+        scores = score(beams)
         for row in np.flatnonzero(np.isfinite(scores)).tolist():
             entries[beams.inputs[row]].append((truncated, -scores[row], beams, row))
     maps, gates = stepper.glimpses()

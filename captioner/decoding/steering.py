@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, product
 
+import numpy as np
+
 from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
 from captioner.decoding.constraints import Required
 from captioner.decoding.filters import (
@@ -131,7 +133,12 @@ class Steerer:
         self.excluded = [tokens for tokens in excluded if UNKNOWN not in tokens]
 
     def search(
-        self, stepper: Stepper, config: SearchConfig, top: int, filters: Sequence[Filter] = ()
+        self,
+        stepper: Stepper,
+        config: SearchConfig,
+        top: int,
+        filters: Sequence[Filter] = (),
+        merits: np.ndarray | None = None,
     ) -> list[list[Hypothesis]]:
         steering, start, known = self.steering, self.prefix.tokens, len(self.tokenizer)
         required = Required([phrase.tokens for phrase in self.phrases])
@@ -155,7 +162,7 @@ class Steerer:
         roomy = config.max_words + max(needed, steering.min_words)
         config = replace(config, max_words=steering.max_words + 1 if steering.max_words else roomy)
         rules: list[Filter] = [Force(start), After(len(start), free)]
-        return beam_search(stepper, config, rules, top, required, bool(steering.max_words))
+        return beam_search(stepper, config, rules, top, required, bool(steering.max_words), merits)
 
     def decode(self, tokens: Sequence[int]) -> Tokenized:
         """With the user's words as the user wrote them."""

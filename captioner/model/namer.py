@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from captioner.model.memory import Features
-from captioner.text.english import BEFORE_A_VERB, DESCRIBING, takes_an
+from captioner.text.english import BEFORE_A_VERB, COUNTS, DESCRIBING, takes_an
 from captioner.text.lexicon import DROPPED, LONGEST, Lexicon, Role
 from captioner.text.tokenizers import END
 
@@ -51,12 +51,12 @@ class Namer(nn.Module):
     kinds: Tensor  # (n, DEPTH)
     pieces: Tensor  # (n, LONGEST) the numbers of each name's own words, from its last
     opens: Tensor  # (V,) 1, or 0 for a token after which a hint would be taken for a verb
-    roles: Tensor  # (n, 5) is it a thing, a plural, plain, preceded by "an", or a colour or size?
+    roles: Tensor  # (n, 6) is it a thing, a plural, plain, after "an", a colour or size, a count?
 
     def __init__(self, lexicon: Lexicon, known: int) -> None:
         super().__init__()
         self.known, self.count, numbers = known, len(lexicon.words), lexicon.numbers
-        self.a, self.an = (numbers.get(word, DROPPED) for word in ("a", "an"))
+        self.a, self.an, self.of = (numbers.get(word, DROPPED) for word in ("a", "an", "of"))
         parents, kinds = lexicon.parents.clip(min=END), [np.arange(self.count)]
         for _ in range(DEPTH - 1):
             kinds.append(parents[kinds[-1]])
@@ -71,6 +71,7 @@ class Namer(nn.Module):
             plain,
             [*map(takes_an, lexicon.words)],
             [word in DESCRIBING for word in lexicon.words],
+            [word in COUNTS for word in lexicon.words],
         )
         tables = {
             "codes": lexicon.codes,
@@ -150,7 +151,8 @@ class Namer(nn.Module):
     def spell(self, chosen: Tensor, tokens: Tensor) -> Tensor:
         """Captions, (P, R, T), with the name in them: numbers for `Lexicon.spelt`, or DROPPED."""
         name, stand_in = chosen[:, None, :1], chosen[:, None, 1:]
-        (thing, many, _, _, describes), kinds = self.roles[tokens].unbind(3), self.kinds[tokens]
+        thing, many, _, _, describes, counts = self.roles[tokens].unbind(3)
+        kinds, pieces = self.kinds[tokens], self.pieces[name]
         noun = torch.where(many, kinds[..., 1], tokens)
         said = (kinds == name[..., None]).any(3).any(2, keepdim=True)
         general = (noun[..., None] == self.kinds[name]).any(3) | (noun == stand_in)
@@ -158,17 +160,23 @@ class Namer(nn.Module):
         place = able & (able.long().cumsum(2) == 1)
 
         # The nouns that describe the old word go with it, as do any words of the name itself.
-        spare = thing | (noun[..., None] == self.pieces[name]).any(3)
+        # So do its colours if the name has one, or we would say "a black and white black stork".
+        coloured = self.roles[pieces.clamp(min=END)][..., 4].any(3)
+        spare = (thing & ~counts) | (noun[..., None] == pieces).any(3) | (describes & coloured)
         dropped = spare & _next(place)
-        dropped = dropped | (spare & _next(dropped))
+        for _ in range(2):
+            dropped = dropped | (spare & _next(dropped))
 
-        # After "a", with only colours and sizes between, a noun is singular.
+        # With only colours and sizes between, a noun is singular after "a", and plural after "two".
         opened = article = (tokens == self.a) | (tokens == self.an)
+        counted, between = counts, describes | dropped | (tokens == self.of)
         for _ in range(PHRASE):
             opened = article | (_last(opened) & describes)
+            counted = counts | (_last(counted) & between)
+        several = many | _last(counted)
         single = _last(opened) & ~_next(thing)
         spelt = torch.where(single, noun, tokens)
-        spelt = torch.where(place, name + self.count * (many & ~single).long(), spelt)
+        spelt = torch.where(place, name + self.count * (several & ~single).long(), spelt)
         if min(self.a, self.an) >= 0:
             vowel = _next(self.roles[torch.where(place | dropped, name, tokens)][..., 3])
             spelt = torch.where(article, torch.where(vowel, self.an, self.a), spelt)

@@ -58,7 +58,7 @@ def _joined(
     first = writer.inline(graphs["start"], [features])
     hints, naming = first[3], "choose" in graphs  # with no namer, a step ignores its hints
     if naming:
-        chosen, hints = writer.inline(graphs["choose"], [features, needed(config)])
+        chosen, hints, _ = writer.inline(graphs["choose"], [features, needed(config)])
     own_slots, *initial = call(
         writer, search.start, [started[1], *started[4:]], [first[1], *first[4:]]
     )
@@ -66,8 +66,8 @@ def _joined(
     body, names = Writer("step/"), [f"step/in{place}" for place in range(len(carried))]
     stepping = ["time", width.numpy(), own_slots, names[0], hints, *first[:4], *names[8:]]
     found, maps, _, *new = body.inline(graphs["step"], stepping)
-    examples = [time, log_probs, seen, *carried[:8], *state]
-    results = call(body, search.step, examples, ["time", found, maps, *names[:8], *new])
+    examples = [time, log_probs, seen, started[3], *carried[:8], *state]
+    results = call(body, search.step, examples, ["time", found, maps, first[3], *names[:8], *new])
     kinds = [(own.numpy().dtype, [None] * own.dim()) for own in carried]
     loop = body.graph(
         {**COUNTERS, **dict(zip(names, kinds, strict=True))},

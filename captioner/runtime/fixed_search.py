@@ -32,6 +32,7 @@ class FixedSearch:
         self.config, self.cells, self.words = model.config.search, cells, len(model.tokenizer)
         tables = model.noun_forms, model.links, model.joins
         self.forms, self.links, self.joins = (torch.tensor(own).long() for own in tables)
+        self.reranks = bool(model.lexicon)
         self.places = torch.arange(self.config.max_words + 1)  # the last always holds an end token
 
     def start(self, summary: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
@@ -48,7 +49,7 @@ class FixedSearch:
         return slots, *beams, *(part.index_select(0, slots // width) for part in state)
 
     def step(
-        self, time: Tensor, log_probs: Tensor, seen: Tensor, *carried: Tensor
+        self, time: Tensor, log_probs: Tensor, seen: Tensor, likeness: Tensor, *carried: Tensor
     ) -> tuple[Tensor, ...]:
         """Whether any beam is still open, then the beams, then the state of each."""
         beams, state = Beams(*carried[:8]), carried[8:]
@@ -63,6 +64,13 @@ class FixedSearch:
         kept = (torch.arange(width) < beams.room) & (totals > -math.inf)
         ended, going = kept & (last == END), kept & (last != END)
         scores = totals / (time + 1.0) ** self.config.length_penalty
+        if self.reranks:
+            said = tokens.view(totals.shape[0], -1)
+            nouns = (self.forms[:, 0] >= 0).float()[tokens]
+            merits = (likeness.gather(1, said).view_as(nouns) * nouns).sum(1)
+            scores = scores + self.config.rerank * (merits / nouns.sum(1).clamp(min=1)).view(
+                -1, width
+            )
         cut = torch.where(going & (time == self.config.max_words - 1), scores - CUT, -math.inf)
         score, winners = torch.where(ended, scores, cut).max(1, keepdim=True)
         better, winners = score > beams.score, (firsts + winners).flatten()

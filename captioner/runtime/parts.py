@@ -91,8 +91,9 @@ def ask(decoder: Decoder, photos: Features, words: Tensor) -> Tensors:
 
 
 def choose(decoder: Decoder, photos: Features, certainty: Tensor) -> Tensors:
-    assert decoder.namer
-    return decoder.namer.choose(photos, certainty, decoder.output_bias)
+    assert decoder.namer and decoder.evidence
+    chosen, hints = decoder.namer.choose(photos, certainty, decoder.output_bias)
+    return chosen, hints, decoder.evidence.likeness(photos)
 
 
 def spell(decoder: Decoder, photos: Features, chosen: Tensor, tokens: Tensor) -> Tensors:

@@ -54,7 +54,10 @@ class Runner(ABC):
     ) -> list[list[Said]]:
         """Each input's `top` best, with their words. Only `unknown` allows the unknown token."""
         steerer = Steerer(steering, self.tokenizer)
-        chosen, hints = self._choose(inputs, config)
+        chosen, hints, likeness = self._choose(inputs, config)
+        merits = None
+        if likeness is not None:
+            merits = np.where(self.noun_forms[:, 0] >= 0, config.rerank * likeness, -1)
         filters: list[Filter] = [] if unknown else [Suppress([UNKNOWN])]
         if config.tidy:
             wanted = [token for phrase in steerer.phrases for token in phrase.tokens]
@@ -63,7 +66,8 @@ class Runner(ABC):
                 NoEndAfter(self.links),
                 NoStutter(self.joins),
             ]
-        found = steerer.search(self.stepper(inputs, config.location, hints), config, top, filters)
+        stepper = self.stepper(inputs, config.location, hints)
+        found = steerer.search(stepper, config, top, filters, merits)
         if steering != FREE and not all(found):
             raise UsageError("the model's words allow no caption that meets all these demands")
         said = [[(each, steerer.decode(each.tokens)) for each in self._some(own)] for own in found]
@@ -74,12 +78,12 @@ class Runner(ABC):
         return [names.named(*own, self.lexicon, steering) for own in each]
 
     def follow(self, inputs: Inputs, text: Tokenized, location: str) -> Hypothesis:
-        _, hints = self._choose(inputs, self.config.search)
+        _, hints, _ = self._choose(inputs, self.config.search)
         return self._some(follow(self.stepper(inputs, location, hints), text.tokens))[0]
 
     def _choose(self, inputs: Inputs, config: SearchConfig) -> Sequence[np.ndarray | None]:
-        """The photos' names and the hints for their search, if the model has a word bank."""
-        return self.run("choose", inputs, names.needed(config)) if self.lexicon else (None, None)
+        """With a word bank: the photos' names, their hints, and each word's likeness to them."""
+        return self.run("choose", inputs, names.needed(config)) if self.lexicon else [None] * 3
 
     def read(self, words: Sequence[str]) -> Tokenized:
         """A given caption, as the decoder follows it."""

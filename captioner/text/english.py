@@ -26,6 +26,18 @@ COLOURS = frozenset(
 )
 SIZES = {"big", "large", "great", "giant", "huge", "small", "little", "tiny", "lesser", "miniature"}
 DESCRIBING = COLOURS | SIZES | {"and"}
+COUNTS = {"two", "three", "four", "five", "six", "several", "many", "pair", "couple", "group"}
+SYNONYMS = (  # that captions use alike
+    ("tv", "television"),
+    ("bike", "bicycle"),
+    ("couch", "sofa"),
+    ("plane", "airplane"),
+    ("fridge", "refrigerator"),
+    ("phone", "cellphone"),
+    ("tub", "bathtub"),
+    ("donut", "doughnut"),
+    ("store", "shop"),
+)
 BEFORE_A_VERB = ("is", "are")
 BEFORE_A_NAME = ("with", "at", "near", "by", "beside", "behind", "past", "toward", "towards")
 # They have plurals, yet call for another noun after them.

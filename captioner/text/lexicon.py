@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from captioner.text.english import plural
+from captioner.text.english import SYNONYMS, plural
 from captioner.text.tokenizers import START, UNKNOWN
 from captioner.text.words import fold
 
@@ -99,13 +99,20 @@ class Lexicon:
         return int(np.where(single, vectors / self.lengths[:known], -np.inf).argmax())
 
     def noun_forms(self, known: int) -> np.ndarray:
-        """Each of the first `known` words and its other number, or -1 if it is no thing: (V, 2)."""
+        """Each of the first `known` words, its other number, and the same of its synonym: (V, 4).
+
+        A word that is no thing has -1.
+        """
         forms = np.where(self.has(Role.THING)[:known], np.arange(known), -1)[:, None].repeat(2, 1)
         ones = self.parents[:known]
         many = np.flatnonzero(self.has(Role.PLURAL)[:known] & (ones >= 0) & (ones < known))
         forms[many, 1] = ones[many]
         forms[ones[many]] = forms[many, ::-1]
-        return forms
+        twins = np.arange(known)
+        for pair in ([self.numbers.get(word, known) for word in own] for own in SYNONYMS):
+            if max(pair) < known and forms[pair].min() >= 0:
+                twins[forms[pair]] = forms[pair[::-1]]
+        return np.hstack([forms, forms[twins]])
 
     def spelt(self, number: int) -> str:
         """The n words' plurals follow them, as the numbers from n on."""
