@@ -36,6 +36,7 @@ def bundle(toy_run, tmp_path, monkeypatch):
     monkeypatch.setattr(paths, "_FOLDERS", (folder,))
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setenv("CAPTIONER_CACHE", str(tmp_path / "cache"))  # engines hold encoders too
     monkeypatch.chdir(tmp_path)
 
     def add(name, settings=()):

@@ -164,7 +164,8 @@ def test_offline_with_no_cached_encoder_one_line_says_what_to_do(tmp_path):
     with socket.socket() as hub:
         hub.bind(("127.0.0.1", 0))  # it never listens, so connections fail
         offline = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.getsockname()[1]}", "no_proxy": "*"}
-        done = python("caption.py", SAMPLES / "cat.jpg", HF_HUB_CACHE=str(tmp_path), **offline)
+        empty = dict.fromkeys(("HF_HUB_CACHE", "CAPTIONER_CACHE"), str(tmp_path))
+        done = python("caption.py", SAMPLES / "cat.jpg", **empty, **offline)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, done.stdout) == (1, "")
     assert "go online" in line and "--encoder-weights" in line
