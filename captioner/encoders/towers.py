@@ -102,12 +102,14 @@ class Pool(nn.Module):
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         self.probe = nn.Parameter(torch.randn(1, 1, layout.width))
-        self.attention = nn.MultiheadAttention(layout.width, layout.heads, batch_first=True)
+        self.attention = nn.MultiheadAttention(layout.width, layout.heads)
         self.layernorm, self.mlp = nn.LayerNorm(layout.width, EPSILON), MLP(layout.width)
 
     def forward(self, patches: Tensor) -> Tensor:
-        x = self.attention(self.probe.expand(len(patches), -1, -1), patches, patches)[0]
-        return (x + self.mlp(self.layernorm(x)))[:, 0]
+        # Given a strided input, a frozen layer would copy its weights once for each patch.
+        patches = patches.transpose(0, 1).contiguous()  # (L, P, C)
+        x = self.attention(self.probe.repeat(1, patches.shape[1], 1), patches, patches)[0][0]
+        return x + self.mlp(self.layernorm(x))
 
 
 class VisionTower(nn.Module):
