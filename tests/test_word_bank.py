@@ -1,12 +1,15 @@
 """Learning from text, the open vocabulary and the grounder, from training to export."""
 
+import base64
 import gzip
+import json
 import lzma
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from conftest import COLOURS, ROOT, make, rewritten, square_photo
@@ -168,6 +171,12 @@ def test_an_export_names_and_grounds_as_torch_does(cli, trained, tmp_path):
         Captioner.load(tmp_path / "m.onnx").caption_many(photos), expected, strict=True
     ):
         assert_alike(*pair)
+
+    # The file's engine shares the word bank with the file's own graph.
+    facts = {own.key: own.value for own in onnx.load(tmp_path / "m.onnx").metadata_props}
+    choosing = base64.b64decode(json.loads(facts["captioner"])["parts"]["choose"])
+    graph = onnx.load_from_string(choosing).graph
+    assert max(part.ByteSize() for part in (*graph.node, *graph.initializer)) <= 1024
 
 
 def test_a_run_with_text_resumes_to_the_very_same_weights(options, trained, tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from captioner.encoders.base import Encoder
 from captioner.errors import EngineError, cause
+from captioner.formats.exported import LARGE
 from captioner.model.memory import Features
 from captioner.runtime import parts
 from captioner.runtime.graphs import OPSET, Writer
@@ -56,7 +57,18 @@ def traced(
             )
     except Exception as error:  # it has many kinds, and a user's own part may raise any
         raise EngineError(f"cannot trace the model for ONNX: {cause(error)}") from error
-    return onnx.load_from_string(file.getvalue())
+    return _tables_as_weights(onnx.load_from_string(file.getvalue()))
+
+
+def _tables_as_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A trace puts the word bank's tables in nodes, and only weights are shared between graphs."""
+    nodes = model.graph.node
+    for place in reversed(range(len(nodes))):
+        if (node := nodes[place]).op_type == "Constant" and node.ByteSize() > LARGE:
+            node.attribute[0].t.name = node.output[0]
+            model.graph.initializer.append(node.attribute[0].t)
+            del nodes[place]
+    return model
 
 
 @torch.no_grad()
