@@ -8,18 +8,20 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
-from captioner.data.images import Source, describe, load_pixels
+from captioner.data.images import Source, describe, load_pixels, load_region
 from captioner.data.prefetch import streamed
-from captioner.data.regions import WHOLE, Box, as_region, spread
+from captioner.data.regions import Box, as_region, cells_under, spread
 from captioner.decoding.search import Hypothesis
 from captioner.decoding.steering import Steering
 from captioner.decoding.words import Result, by_word, total
+from captioner.encoders.table import mask_side
 from captioner.errors import CaptionerError, EngineError, UsageError, refuse
 from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
@@ -52,6 +54,7 @@ class _Photo(NamedTuple):
     image: Source
     region: Box | None
     pixels: np.ndarray
+    kept: np.ndarray | None = None  # the patches of a region that is masked, and not cut out
 
 
 class _Trained:
@@ -96,7 +99,7 @@ class Captioner(_Trained):
     def __init__(self, model: Runner, encoder: "Encoder | None" = None, fast: bool = False) -> None:
         super().__init__(model)
         self._encoder, self._recent = encoder, Recent[Inputs]()
-        self._encode: Callable[[np.ndarray], Inputs] = (
+        self._encode: Callable[..., Inputs] = (
             self._torch.encoding(encoder, fast) if encoder else cast(Engine, model).encode
         )
 
@@ -187,7 +190,7 @@ class Captioner(_Trained):
         """Show where the model looks for each word of the caption that you give."""
         given, search = self._given(text), self._search(1, None, location=location)
         photo = self._read(image)
-        features = self._encode(photo.pixels[None])
+        features = self._features([photo])
         found = self._model.follow(features, given, search.location)
         return self._result(
             photo, features, [(found, given)], *self._model.expected_words(features)
@@ -213,8 +216,17 @@ class Captioner(_Trained):
         return forward(model.decoder, features, given, search.location)
 
     def _read(self, image: Source, region: Box | None = None) -> _Photo:
-        size = self._model.config.encoder.size
-        return _Photo(image, region, load_pixels(image, size, region or WHOLE))
+        encoder = self._model.config.encoder
+        if not region:
+            return _Photo(image, None, load_pixels(image, encoder.size))
+        side = mask_side(encoder)
+        pixels, masked = load_region(image, encoder.size, region, side > 0)
+        return _Photo(image, region, pixels, cells_under(region, side) if masked else None)
+
+    def _features(self, photos: Sequence[_Photo]) -> Inputs:
+        """Of photos that are all masked alike, or not at all."""
+        kept = [] if photos[0].kept is None else [photos[0].kept]
+        return self._encode(np.stack([photo.pixels for photo in photos]), *kept)
 
     def _describe(
         self,
@@ -223,7 +235,10 @@ class Captioner(_Trained):
         top: int,
         steering: Steering,
     ) -> list[Caption]:
-        features = self._encode(np.stack([photo.pixels for photo in photos]))
+        runs = [[*own] for _, own in groupby(photos, lambda photo: photo.kept is None)]
+        if len(runs) > 1:
+            return [one for own in runs for one in self._describe(own, search, top, steering)]
+        features = self._features(photos)
         found = self._model.write(features, search, top, steering)
         expected = map(steering.expected, self._model.expected_words(features))
         return [
@@ -238,10 +253,8 @@ class Captioner(_Trained):
         found: Sequence[Said],
         expected: Mapping[str, float],
     ) -> Caption:
-        (image, region, _), model = photo, self._model
-        recall = self._recent.keep(
-            features, lambda: self._encode(self._read(image, region).pixels[None])
-        )
+        (image, region, *_), model = photo, self._model
+        recall = self._recent.keep(features, lambda: self._features([self._read(image, region)]))
 
         def ground(said: Hypothesis, text: Tokenized) -> Grounding:
             (own,) = model.ground_one(recall(), [text], [said.maps])

@@ -82,6 +82,16 @@ def placed(box: Box, region: Box) -> Box:
     return Box(*(corner + np.reshape(box, (2, 2)) * size).ravel().tolist())
 
 
+def cells_under(region: Box, side: int) -> np.ndarray:
+    """For each cell of a grid over the region, the cell of the photo's grid under it: (side²,)."""
+    middles = (np.arange(side) + 0.5) / side
+    rows, columns = (
+        (side * (low + middles * (high - low))).astype(np.int64).clip(max=side - 1)
+        for low, high in ((region.top, region.bottom), (region.left, region.right))
+    )
+    return (side * rows[:, None] + columns).ravel()
+
+
 def spread(maps: np.ndarray, region: Box) -> np.ndarray:
     """Maps over a region, (T, rows, columns), on the same grid over the whole photo."""
 

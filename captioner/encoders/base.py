@@ -155,15 +155,15 @@ class Encoder(nn.Module):
             cells = torch.cat([cells, (cells.mean(1) if pooled is None else pooled)[:, None]], 1)
         return Features(cells, self.grid)
 
-    def exact(self, pixels: Tensor) -> Features:
-        """From values of 0 to 255, (P, size, size, 3)."""
-        return self.on_grid(*self.maps(self.normalise(pixels)))
+    def exact(self, pixels: Tensor, *kept: Tensor) -> Features:
+        """From values of 0 to 255, (P, size, size, 3). Only SigLIP takes patches to be `kept`."""
+        return self.on_grid(*self.maps(self.normalise(pixels), *kept))
 
-    def forward(self, pixels: Tensor) -> Features:
+    def forward(self, pixels: Tensor, *kept: Tensor) -> Features:
         """In half precision, which the cache holds, so a fresh photo and a cached one are alike."""
         if self.training:
-            return self.exact(pixels)
-        features = self.exact(pixels).to(torch.half)
+            return self.exact(pixels, *kept)
+        features = self.exact(pixels, *kept).to(torch.half)
         if not features.values.isfinite().all():
             name = self.config.weights or self.config.name
             raise CaptionerError(f"{name}: gives features that are not finite in half precision")

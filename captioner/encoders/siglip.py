@@ -51,10 +51,10 @@ class Siglip(Encoder):
         exact.rounds = False
         return exact
 
-    def maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def maps(self, images: Tensor, kept: Tensor | None = None) -> tuple[Tensor, Tensor]:
         dtype = self.working_dtype()
         self.trunk.to(dtype)
         parts = images.split(CPU_BATCH) if images.is_cpu and len(images) > 1 else [images]
-        found = (self.trunk(part.to(dtype), self.stage) for part in parts)
+        found = (self.trunk(part.to(dtype), self.stage, kept) for part in parts)
         patches, pooled = (torch.cat(own).float() for own in zip(*found, strict=True))
         return patches.transpose(1, 2).unflatten(2, self.map_shape()[1:]), pooled

@@ -22,6 +22,7 @@ class Origin(NamedTuple):
 
 BASE, CONVNET = "captioner.encoders.base:Encoder", "captioner.encoders.convnets:ConvNet"
 SIGLIP = "captioner.encoders.siglip:Siglip"
+SIGLIP_PATCH = 16  # pixels a side
 
 ENCODERS = {
     "resnet50": Origin(
@@ -87,6 +88,12 @@ def find_encoder(name: str) -> Origin:
         return LIBRARIES[parts[1]]._replace(model=parts[2], revision=parts[3] or "main")
     allowed = f"{', '.join(ENCODERS)}, hf:OWNER/MODEL or timm:MODEL"
     raise UsageError(f"encoder.name must be one of {allowed}, not {name!r}")
+
+
+def mask_side(config: EncoderConfig) -> int:
+    """The patches a side, if the encoder can keep only some of them for a region; or else 0."""
+    origin = ENCODERS.get(config.name)
+    return config.size // SIGLIP_PATCH if origin and origin.family == SIGLIP else 0
 
 
 def make_encoder(config: EncoderConfig, weights: Mapping[str, Any] | None = None) -> Any:

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from captioner.encoders.table import SIGLIP_PATCH
+
 EPSILON = 1e-6
 
 
@@ -20,7 +22,7 @@ class Layout(NamedTuple):
     width: int = 768
     layers: int = 12
     heads: int = 12
-    patch: int = 16  # pixels a side
+    patch: int = SIGLIP_PATCH
     side: int = 14  # patches
     positions: int = 64  # of a text
 
@@ -118,11 +120,18 @@ class VisionTower(nn.Module):
         self.embeddings, self.encoder = Patches(layout), Blocks(layout)
         self.post_layernorm, self.head = nn.LayerNorm(layout.width, EPSILON), Pool(layout)
 
-    def forward(self, images: Tensor, stage: int) -> tuple[Tensor, Tensor]:
-        """The patches after that many blocks, (P, L, C), and the photo's embedding, (P, C)."""
+    def forward(
+        self, images: Tensor, stage: int, kept: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The patches after that many blocks, (P, L, C), and the photo's embedding, (P, C).
+
+        Both are of the patches that are `kept`, (L,), though those have seen the whole photo.
+        """
         for done, x in enumerate(self.encoder(self.embeddings(images)), 1):
             if done == stage:
                 patches = self.post_layernorm(x)
+        if kept is not None:
+            patches, x = patches[:, kept], x[:, kept]
         return patches, self.head(self.post_layernorm(x))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from captioner.encoders.table import SIGLIP, find_encoder
+from captioner.encoders.table import SIGLIP, SIGLIP_PATCH, find_encoder
 from captioner.errors import UsageError
 from captioner.formats import exported
 from captioner.formats.checkpoint import Checkpoint
@@ -58,8 +58,8 @@ class Engine(Runner):
         saved = Checkpoint.load(parts.folder / exported.CHECKPOINT)
         return cls(saved, parts["encoder"], parts)
 
-    def encode(self, pixels: np.ndarray) -> np.ndarray:
-        return encoded(self.encoder, pixels)
+    def encode(self, pixels: np.ndarray, *kept: np.ndarray) -> np.ndarray:
+        return encoded(self.encoder, pixels, *kept)
 
     def stepper(
         self, inputs: np.ndarray, location: str, hints: np.ndarray | None = None
@@ -120,9 +120,10 @@ def encoder_session(
     return graphs["encoder"]
 
 
-def encoded(encoder: Session, pixels: np.ndarray) -> np.ndarray:
-    """One photo at a time stays in the processor's cache."""
-    return np.concatenate([encoder(photo[None])[0] for photo in pixels])
+def encoded(encoder: Session, pixels: np.ndarray, kept: np.ndarray | None = None) -> np.ndarray:
+    """One photo at a time stays in the processor's cache. Only SigLIP's graph reads `kept`."""
+    kept = np.arange((pixels.shape[1] // SIGLIP_PATCH) ** 2) if kept is None else kept
+    return np.concatenate([encoder(photo[None], kept)[0] for photo in pixels])
 
 
 def has_encoder(saved: Checkpoint) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from captioner import files
 from captioner.decoding.names import needed
 from captioner.encoders.base import Encoder
+from captioner.encoders.table import mask_side
 from captioner.formats import exported
 from captioner.model.memory import Features
 from captioner.runtime import parts
@@ -54,7 +55,7 @@ def _joined(
     given = time, width, slots, carried[0], started[3], *started[:4], *carried[8:]
     log_probs, seen, _, *state = parts.step(model.decoder, encoder.grid, *given)
 
-    features = _each_photo(writer, graphs["encoder"])
+    features = _each_photo(writer, graphs["encoder"], np.arange(mask_side(encoder.config) ** 2))
     first = writer.inline(graphs["start"], [features])
     hints, naming = first[3], "choose" in graphs  # with no namer, a step ignores its hints
     if naming:
@@ -93,9 +94,9 @@ def _joined(
     )
 
 
-def _each_photo(writer: Writer, encoder: onnx.ModelProto) -> str:
+def _each_photo(writer: Writer, encoder: onnx.ModelProto, patches: np.ndarray) -> str:
     body = Writer("photo/")
-    (features,) = body.inline(encoder, [body.node("Unsqueeze", ["photo", [0]])])
+    (features,) = body.inline(encoder, [body.node("Unsqueeze", ["photo", [0]]), patches])
     output = body.node("Squeeze", [features, [0]])
     graph = body.graph({"photo": (np.uint8, [None] * 3)}, {output: (np.float32, [None] * 2)})
     return writer.node("Scan", ["pixels"], body=graph, num_scan_inputs=1)

@@ -36,6 +36,6 @@ class Int8Encoder:
         """The graph's name already tells its precision."""
         return self.identity()
 
-    def __call__(self, pixels: Tensor) -> Features:
-        values = encoded(self.session, pixels.numpy(force=True))
+    def __call__(self, pixels: Tensor, *kept: Tensor) -> Features:
+        values = encoded(self.session, *(own.numpy(force=True) for own in (pixels, *kept)))
         return Features(torch.from_numpy(values).half(), self.encoder.grid)

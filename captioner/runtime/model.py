@@ -57,9 +57,9 @@ class Model(Runner):
         encoded = [*map(self.checkpoint.source_tokenizer.encode, sentences)]
         return encoded, Sentences([own.tokens for own in encoded]).batch(range(len(encoded)))
 
-    def encoding(self, encoder: Encoder, fast: bool) -> Callable[[np.ndarray], Features]:
+    def encoding(self, encoder: Encoder, fast: bool) -> Callable[..., Features]:
         encode = Int8Encoder(encoder) if fast else encoder.to(self.device)
-        return lambda pixels: encode(torch.tensor(pixels))
+        return lambda *given: encode(*map(torch.tensor, given))
 
     def stepper(
         self, inputs: Inputs, location: str, hints: np.ndarray | None = None

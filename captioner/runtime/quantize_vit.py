@@ -8,6 +8,7 @@ rest away. So each channel is centred, and its spread is shared with the weights
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
@@ -43,7 +44,7 @@ class Graph(Writer):
         self.trunk, self.ranges = trunk, ranges
 
     def model(self, stage: int, side: int) -> onnx.ModelProto:
-        """To `features`, (P, C, side, side), and `pooled`, (P, C)."""
+        """To `features`, (P, C, side, side), and `pooled`, (P, C), of the patches that are kept."""
         trunk, conv = self.trunk, self.trunk.embeddings.patch_embedding
         x = self.node("Conv", ["images_0", conv.weight, conv.bias], strides=conv.stride)
         x = self.node("Transpose", [self.node("Reshape", [x, [0, 0, -1]])], perm=[0, 2, 1])
@@ -51,12 +52,15 @@ class Graph(Writer):
         for number, block in enumerate(trunk.encoder.layers):
             x = self.node("Add", [states[-1], self._attention(states[-1], block, number)])
             states.append(self.node("Add", [x, self._mlp(x, block, number)]))
-        x = self.node(
-            "Transpose", [self._norm(states[stage], trunk.post_layernorm)], perm=[0, 2, 1]
+        cells, last = (
+            self._norm(self.node("Gather", [own, "kept_1"], axis=1), trunk.post_layernorm)
+            for own in (states[stage], states[-1])
         )
+        x = self.node("Transpose", [cells], perm=[0, 2, 1])
         self.node("Reshape", [x, [0, 0, side, side]], "features")
-        self._pool(self._norm(states[-1], trunk.post_layernorm))
-        return self.finished(floats(images_0=4), floats(features=4, pooled=2))
+        self._pool(last)
+        inputs = {**floats(images_0=4), "kept_1": (np.int64, [side * side])}
+        return self.finished(inputs, floats(features=4, pooled=2))
 
     def _attention(self, x: str, block: Any, number: int) -> str:
         own = block.self_attn

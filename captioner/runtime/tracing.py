@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from captioner.encoders.base import Encoder
+from captioner.encoders.table import mask_side
 from captioner.errors import EngineError, cause
 from captioner.formats.exported import LARGE
 from captioner.model.memory import Features
@@ -87,21 +88,29 @@ def checked(graph: onnx.ModelProto, function: Function, given: Sequence[Tensor])
 
 
 def encoder_graph(encoder: Encoder, fast: bool) -> onnx.ModelProto:
-    """From one photo's pixels, (1, size, size, 3), to its features, as `Encoder` rounds them."""
+    """From one photo's pixels, (1, size, size, 3), to its features, as `Encoder` rounds them.
+
+    An encoder that can be masked also takes the patches to keep.
+    """
     size, encoder = encoder.config.size, encoder.in_float32()
     pixels = torch.zeros(1, size, size, 3, dtype=torch.uint8)
+    given = [pixels, torch.arange(side**2)] if (side := mask_side(encoder.config)) else [pixels]
+    inputs = {f"in_{place}": (own.numpy().dtype, own.shape) for place, own in enumerate(given)}
 
     def rounded(*maps: Tensor | None) -> list[Tensor]:
         return [encoder.on_grid(*maps).values.half().float()]  # type: ignore[arg-type]
 
+    def exact(photo: Tensor, *kept: Tensor) -> list[Tensor]:
+        return rounded(*encoder.maps(encoder.normalise(photo), *kept))
+
     if not fast:
-        return traced(encoder, lambda x: rounded(*encoder.maps(encoder.normalise(x))), [pixels])
+        return traced(encoder, exact, given)
     inner, writer = int8_graph(encoder), Writer()
     found = [torch.zeros(1, *encoder.map_shape()), torch.zeros(1, encoder.width)]
     values = writer.inline(traced(encoder, lambda x: [encoder.normalise(x)], [pixels]), ["in_0"])
     last = traced(encoder, rounded, found[: len(inner.graph.output)])
-    (features,) = writer.inline(last, writer.inline(inner, values))
-    return writer.finished({"in_0": (np.uint8, pixels.shape)}, {features: (np.float32, [None] * 3)})
+    (features,) = writer.inline(last, writer.inline(inner, [*values, "in_1"]))
+    return writer.finished(inputs, {features: (np.float32, [None] * 3)})
 
 
 @torch.no_grad()
