@@ -1,4 +1,5 @@
 import csv
+import gc
 import json
 import math
 import os
@@ -41,6 +42,10 @@ settings.load_profile("seeded")
 downloads = pytest.mark.skipif(
     not os.environ.get("CAPTIONER_TEST_DOWNLOADS"), reason="set CAPTIONER_TEST_DOWNLOADS=1"
 )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that torch and the rest have imported
 
 
 @pytest.fixture(scope="session", autouse=True)

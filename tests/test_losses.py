@@ -104,19 +104,19 @@ def test_the_mean_reinforce_gradient_is_the_exact_gradient(baseline):
         [torch.full((p.numel(),), "attention" in n) for n, p in decoder.named_parameters()]
     )
 
-    def error(reinforce):
+    def error(reinforce, copies):
         config = {"estimator": "reinforce", "expectation": 0.0, "entropy": 0.0, "samples": 50}
         config |= {"label_smoothing": 0.0, "bag_of_words": 0.0}
         config = LossConfig(reinforce=reinforce, **config)
-        many = [Example(0, [CAPTION] * 6000, [1.0] * 6000)]
+        many = [Example(0, [CAPTION] * copies, [1.0] * copies)]
         loss, _ = objective(config, decoder, features, many, baseline)
         gap = gradient(loss, decoder) - exact
         return gap.norm() / exact.norm(), gap[head].norm() / exact[head].norm()
 
-    whole, of_the_head = error(reinforce=1.0)
+    whole, of_the_head = error(reinforce=1.0, copies=6000)
     assert whole < 0.02
     assert of_the_head < 0.1
-    assert error(reinforce=0.0)[1] == pytest.approx(1)  # no other gradient reaches the head
+    assert error(reinforce=0.0, copies=1)[1] == pytest.approx(1)  # nothing else reaches the head
 
 
 @pytest.mark.parametrize("estimator", ["reinforce", "straight-through"])

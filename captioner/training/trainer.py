@@ -27,6 +27,7 @@ from captioner.training.run import Run
 log = logging.getLogger(__name__)
 
 SAVE_EVERY = 60  # seconds
+DRAW_EVERY = 10  # seconds at least, since drawing the curves can outlast a small epoch
 READ_EVERY = 50  # steps
 BATCHES_AHEAD = 4
 SHAPES = 32  # of batch that are compiled; any more run as they are
@@ -53,7 +54,7 @@ class Trainer:
         self.optimizer = Optimizer(self.learner.decoder, self.learner.encoder, self.config.train)
         self.fingerprint = corpus.fingerprint | {PARENT: parent.digest() if parent else ""}
         self.progress = Progress()
-        self.saved_at = time.monotonic()
+        self.saved_at = self.drawn_at = time.monotonic()
 
     def fit(self) -> None:
         """Train from the run's saved state, if it has one."""
@@ -71,6 +72,7 @@ class Trainer:
             while progress.epoch < epochs and not self._out_of_patience():
                 bar.set_description(f"epoch {progress.epoch + 1}/{epochs}")
                 self.run_epoch(bar)
+        self._report(last=True)
 
     def run_epoch(self, bar: "tqdm[Any] | None" = None) -> None:
         """What is left of the current epoch, then its validation."""
@@ -192,9 +194,11 @@ class Trainer:
             log.info("stopping early: the validation score has not risen for %d epochs", patience)
         return stale
 
-    def _report(self) -> None:
+    def _report(self, last: bool = False) -> None:
+        if draw := last or time.monotonic() - self.drawn_at > DRAW_EVERY:
+            self.drawn_at = time.monotonic()
         if self.world.leads:
-            self.run.report(self.config, self.progress)
+            self.run.report(self.config, self.progress, draw)
 
     def _save(self) -> None:
         self._check_weights()
