@@ -9,8 +9,9 @@ CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 demo: .venv/installed
 	$(BIN)/captioner caption data/samples --overlay out
 
+# In the order of their names, the files that have a few long tests do not come last.
 test: .venv/installed-extras
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-extras
 	$(BIN)/ruff check .
