@@ -97,13 +97,15 @@ class Run:
     def _refusal(self, reason: str) -> UsageError:
         return UsageError(f"{self.folder}: cannot resume: {reason}")
 
-    def report(self, config: Config, progress: Progress, draw: bool) -> None:
+    def report(self, config: Config, progress: Progress) -> None:
         """Write the files that are for people. All follow from the state, so a crash loses none."""
-        from captioner.visual.figures import save_figure  # matplotlib is slow to import
-        from captioner.visual.plots import curves
-
         files.write(self.folder / "config.toml", as_recipe(config))
         if history := progress.history:
             files.write(self.folder / METRICS, "".join(json.dumps(row) + "\n" for row in history))
-        if history and draw:
+
+    def draw(self, progress: Progress) -> None:
+        from captioner.visual.figures import save_figure  # matplotlib is slow to import
+        from captioner.visual.plots import curves
+
+        if history := progress.history:
             save_figure(curves(history, progress.best["epoch"]), self.folder / "curves.png")

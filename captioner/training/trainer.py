@@ -72,7 +72,7 @@ class Trainer:
             while progress.epoch < epochs and not self._out_of_patience():
                 bar.set_description(f"epoch {progress.epoch + 1}/{epochs}")
                 self.run_epoch(bar)
-        self._report(last=True)
+        self._draw()
 
     def run_epoch(self, bar: "tqdm[Any] | None" = None) -> None:
         """What is left of the current epoch, then its validation."""
@@ -194,11 +194,16 @@ class Trainer:
             log.info("stopping early: the validation score has not risen for %d epochs", patience)
         return stale
 
-    def _report(self, last: bool = False) -> None:
-        if draw := last or time.monotonic() - self.drawn_at > DRAW_EVERY:
-            self.drawn_at = time.monotonic()
+    def _report(self) -> None:
         if self.world.leads:
-            self.run.report(self.config, self.progress, draw)
+            self.run.report(self.config, self.progress)
+        if time.monotonic() - self.drawn_at > DRAW_EVERY:
+            self._draw()
+
+    def _draw(self) -> None:
+        self.drawn_at = time.monotonic()
+        if self.world.leads:
+            self.run.draw(self.progress)
 
     def _save(self) -> None:
         self._check_weights()
