@@ -31,7 +31,7 @@ class ConvNet(Encoder):
         weights = load_into(self.trunk, given or self._pretrained(), self.config, "torchvision's")
         if not self.tunable:
             _fold_batch_norms(self.trunk.eval())
-        self.trunk.to(memory_format=torch.channels_last)
+        self.trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
         return weights
 
     def _pretrained(self) -> Weights:

@@ -69,7 +69,7 @@ def target_and_mean(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
 
     The gradient is made in place, where autograd would fill four more (W, V) tensors.
     """
-    return _TargetAndMean.apply(logits, targets)
+    return _TargetAndMean.apply(logits, targets)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 class _TargetAndMean(torch.autograd.Function):
