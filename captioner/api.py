@@ -18,6 +18,7 @@ from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
 from captioner.data.images import Source, describe, load_pixels, load_region
 from captioner.data.prefetch import streamed
 from captioner.data.regions import Box, as_region, cells_under, spread
+from captioner.decoding.names import Said
 from captioner.decoding.search import Hypothesis
 from captioner.decoding.steering import Steering
 from captioner.decoding.words import Result, by_word, total
@@ -31,7 +32,7 @@ from captioner.runtime.choice import choose_model
 from captioner.runtime.engine import BRIEF, Engine, can_locate, is_faster
 from captioner.runtime.grounding import Grounding
 from captioner.runtime.recent import Later, Recent
-from captioner.runtime.runner import Inputs, Runner, Said
+from captioner.runtime.runner import Inputs, Runner
 from captioner.text.tokenizers import Tokenized
 from captioner.text.words import given_words
 

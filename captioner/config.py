@@ -123,6 +123,7 @@ class SearchConfig:
     tidy: bool = False  # in English: no thing is named twice, and no caption ends as in "with a"
     certainty: Annotated[Weight, Field(le=1)] = 0.25  # that a word bank's name needs; 1: say none
     rerank: Weight = 0.2  # with a word bank, the weight of a caption's likeness to its photo
+    trim: Annotated[Weight, Field(le=1)] = 0.1  # and the probability that an ending's nouns need
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The open vocabulary's rules, on a word bank whose words each have an axis of their own."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -88,6 +90,35 @@ def test_a_name_takes_its_place_in_good_english(lexicon, name, stand_in, caption
     pair = torch.tensor([[WORDS.index(name), WORDS.index(stand_in)]])
     numbers = Namer(lexicon, len(TOKENIZER)).spell(pair, tokens)[0, 0].tolist()
     assert " ".join(lexicon.spelt(n) for n in numbers if n not in (END, DROPPED)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "caption", "expected"),
+    [
+        ("sea rocks", "a bird on a grey rock", "a bird on grey sea rocks"),
+        ("sea rocks", "a rock on a bird", "sea rocks on a bird"),
+        ("lens", "a bird on a rock", "a bird on a lens"),
+    ],
+)
+def test_an_added_name_that_is_plural_takes_no_article(lexicon, name, caption, expected):
+    roles = lexicon.roles.copy()
+    roles[-1] |= Role.ADDED
+    own = replace(lexicon, words=(*WORDS[:-1], name), roles=roles)
+    tokens = torch.tensor(padded([[TOKENIZER.encode(caption.split()).tokens]]))
+    pair = torch.tensor([[len(WORDS) - 1, WORDS.index("rock")]])
+    numbers = Namer(own, len(TOKENIZER)).spell(pair, tokens)[0, 0].tolist()
+    assert " ".join(own.spelt(n) for n in numbers if n not in (END, DROPPED)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("moorhen", "bird"), ("beagle", "dog"), ("moccasin", "shoe")]
+)
+def test_a_names_neighbours_tell_its_kind(name, kind):
+    bank = Checkpoint.load("best").lexicon
+    number, parents = bank.numbers[name], bank.parents.copy()
+    parents[number] = -1
+    guess = replace(bank, parents=parents).likely_kind(number)
+    assert bank.numbers[kind] in bank.kinds(guess)
 
 
 def test_a_typed_name_is_read_as_its_stand_in(lexicon):

@@ -39,6 +39,14 @@ class Hypothesis(NamedTuple):
     log_prob: float  # with the end token, if it has one
     truncated: bool
 
+    def shortened(self, length: int) -> "Hypothesis":
+        """Its first tokens. The end token keeps the probability that it had."""
+        if length >= len(self.tokens):
+            return self
+        log_prob = self.log_prob - float(self.log_probs[length:].sum())
+        steps = self.log_probs[:length], self.maps[:length], self.gates[:length]
+        return Hypothesis(self.tokens[:length], *steps, log_prob, False)
+
 
 class Beams(NamedTuple):
     """B beams that have each taken t steps."""

@@ -52,6 +52,7 @@ class Namer(nn.Module):
     pieces: Tensor  # (n, LONGEST) the numbers of each name's own words, from its last
     opens: Tensor  # (V,) 1, or 0 for a token after which a hint would be taken for a verb
     roles: Tensor  # (n, 6) is it a thing, a plural, plain, after "an", a colour or size, a count?
+    bare: Tensor  # (n,) is it a user's name that takes no "a", as "swimming trunks" is?
 
     def __init__(self, lexicon: Lexicon, known: int) -> None:
         super().__init__()
@@ -73,6 +74,7 @@ class Namer(nn.Module):
             [word in DESCRIBING for word in lexicon.words],
             [word in COUNTS for word in lexicon.words],
         )
+        added = zip(lexicon.has(Role.ADDED), spelt, strict=True)
         tables = {
             "codes": lexicon.codes,
             "steps": lexicon.steps.astype("f"),
@@ -85,6 +87,7 @@ class Namer(nn.Module):
             "pieces": np.array([[numbers.get(word, DROPPED) for word in own] for own in spelt]),
             "opens": np.array([word not in BEFORE_A_VERB for word in lexicon.words[:known]], "f"),
             "roles": np.stack(roles, 1),
+            "bare": np.array([new and lexicon.is_plural(own[0]) for new, own in added]),
         }
         for name, table in tables.items():
             self.register_buffer(name, torch.tensor(table), persistent=False)
@@ -180,7 +183,10 @@ class Namer(nn.Module):
         if min(self.a, self.an) >= 0:
             vowel = _next(self.roles[torch.where(place | dropped, name, tokens)][..., 3])
             spelt = torch.where(article, torch.where(vowel, self.an, self.a), spelt)
-        return torch.where(dropped, DROPPED, spelt)
+        leading = place & self.bare[name]
+        for _ in range(PHRASE):
+            leading = leading | (_next(leading) & (describes | dropped))
+        return torch.where(dropped | (article & _next(leading)), DROPPED, spelt)
 
     def _units(self, words: Tensor) -> Tensor:
         return F.normalize(self.codes[words].float() * self.steps, dim=-1)

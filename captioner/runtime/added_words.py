@@ -61,4 +61,10 @@ def _extended(
         prior[number] = WANTED
         words[number] = name if number >= known else words[number]
         parents[number] = kind if kind not in (-1, number) else parents[number]
-    return replace(old, words=tuple(words), codes=codes, roles=roles, parents=parents, prior=prior)
+    own = replace(old, words=tuple(words), codes=codes, roles=roles, parents=parents, prior=prior)
+    # Without a kind, "gallinule" could not take the place of "bird".
+    guessed = [
+        own.likely_kind(number) if number >= len(old.words) and kind < 0 else kind
+        for number, kind in enumerate(parents.tolist())
+    ]
+    return replace(own, parents=np.array(guessed, parents.dtype))

@@ -16,7 +16,7 @@ from captioner.encoders.table import mask_side
 from captioner.formats import exported
 from captioner.model.memory import Features
 from captioner.runtime import parts
-from captioner.runtime.fixed_search import Beams, FixedSearch
+from captioner.runtime.fixed_search import PARTS, FixedSearch
 from captioner.runtime.graphs import Values, Writer
 from captioner.runtime.model import Model
 from captioner.runtime.tracing import decoder_graphs, encoder_graph, traced
@@ -52,7 +52,7 @@ def _joined(
     started = parts.start(model.decoder, Features(values, encoder.grid))
     slots, *carried = search.start(started[1], *started[4:])
     time, width = torch.tensor(0), torch.tensor(config.beam_size)
-    given = time, width, slots, carried[0], started[3], *started[:4], *carried[8:]
+    given = time, width, slots, carried[0], started[3], *started[:4], *carried[PARTS:]
     log_probs, seen, _, *state = parts.step(model.decoder, encoder.grid, *given)
 
     features = _each_photo(writer, graphs["encoder"], np.arange(mask_side(encoder.config) ** 2))
@@ -65,10 +65,11 @@ def _joined(
     )
 
     body, names = Writer("step/"), [f"step/in{place}" for place in range(len(carried))]
-    stepping = ["time", width.numpy(), own_slots, names[0], hints, *first[:4], *names[8:]]
+    stepping = ["time", width.numpy(), own_slots, names[0], hints, *first[:4], *names[PARTS:]]
     found, maps, _, *new = body.inline(graphs["step"], stepping)
-    examples = [time, log_probs, seen, started[3], *carried[:8], *state]
-    results = call(body, search.step, examples, ["time", found, maps, first[3], *names[:8], *new])
+    examples = [time, log_probs, seen, started[3], *carried[:PARTS], *state]
+    stepped = ["time", found, maps, first[3], *names[:PARTS], *new]
+    results = call(body, search.step, examples, stepped)
     kinds = [(own.numpy().dtype, [None] * own.dim()) for own in carried]
     loop = body.graph(
         {**COUNTERS, **dict(zip(names, kinds, strict=True))},
@@ -79,12 +80,13 @@ def _joined(
     outputs = [f"searched{place}" for place in range(len(carried))]
     writer.several("Loop", [np.int64(config.max_words), True, *initial], outputs, body=loop)
 
-    tokens, maps = outputs[6:8]
+    best = slice(PARTS - 3, PARTS)  # each photo's best tokens, log-probabilities and maps
+    spelt = tokens = outputs[best][0]
     if naming:
         asked = [features, chosen, writer.node("Unsqueeze", [tokens, [1]])]
-        tokens = writer.node("Squeeze", [*writer.inline(graphs["spell"], asked), [1]])
-    best = Beams(*carried[:8])
-    tokens, maps = call(writer, search.finish, [best.best_tokens, best.best_maps], [tokens, maps])
+        spelt = writer.node("Squeeze", [*writer.inline(graphs["spell"], asked), [1]])
+    examples = [carried[best][0].clone(), *carried[best]]
+    tokens, maps = call(writer, search.finish, examples, [spelt, *outputs[best]])
     writer.node("Identity", [tokens], "tokens")
     writer.node("Reshape", [maps, [0, 0, rows, columns]], "attention")
     shape = "photos", config.max_words + 1

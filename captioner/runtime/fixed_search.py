@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from captioner.decoding.endings import Endings
 from captioner.runtime.runner import Runner
 from captioner.text.tokenizers import END, START, UNKNOWN
 
@@ -20,11 +21,16 @@ class Beams(NamedTuple):
     last: Tensor  # (N,) each row's last token
     totals: Tensor  # (P, K) log p
     tokens: Tensor  # (N, T)
+    log_probs: Tensor  # (N, T)
     maps: Tensor  # (N, T, L)
     room: Tensor  # (P, 1) the captions that each photo still lacks
     score: Tensor  # (P, 1) of its best so far
     best_tokens: Tensor  # (P, T)
+    best_log_probs: Tensor  # (P, T)
     best_maps: Tensor  # (P, T, L)
+
+
+PARTS = len(Beams._fields)
 
 
 class FixedSearch:
@@ -32,7 +38,9 @@ class FixedSearch:
         self.config, self.cells, self.words = model.config.search, cells, len(model.tokenizer)
         tables = model.noun_forms, model.links, model.joins
         self.forms, self.links, self.joins = (torch.tensor(own).long() for own in tables)
-        self.reranks = bool(model.lexicon)
+        self.has_bank = bool(model.lexicon)
+        nouns, openers, least = model.endings(self.config)
+        self.endings = Endings(torch.tensor(nouns), torch.tensor(openers), least)
         self.places = torch.arange(self.config.max_words + 1)  # the last always holds an end token
 
     def start(self, summary: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
@@ -43,28 +51,30 @@ class FixedSearch:
         maps = torch.zeros(photos * width, len(self.places), self.cells)
         totals = torch.where(slots % width == 0, 0.0, -math.inf).view(-1, width)
         room, score = tokens[:photos, :1] - END + width, totals[:, :1] - math.inf
-        beams = Beams(
-            0 * slots + START, totals, tokens, maps, room, score, tokens[:photos], maps[:photos]
-        )
+        steps = tokens, 0.0 * tokens, maps
+        best = (part[:photos] for part in steps)
+        beams = Beams(0 * slots + START, totals, *steps, room, score, *best)
         return slots, *beams, *(part.index_select(0, slots // width) for part in state)
 
     def step(
         self, time: Tensor, log_probs: Tensor, seen: Tensor, likeness: Tensor, *carried: Tensor
     ) -> tuple[Tensor, ...]:
         """Whether any beam is still open, then the beams, then the state of each."""
-        beams, state = Beams(*carried[:8]), carried[8:]
+        beams, state = Beams(*carried[:PARTS]), carried[PARTS:]
         width, now = self.config.beam_size, self.places == time
         totals = beams.totals.view(-1, 1) + log_probs + self.ruled_out(time, beams)
         totals, picks = totals.view(-1, width * self.words).topk(width)
         firsts = width * torch.arange(totals.shape[0])[:, None]
         parents, last = (firsts + picks // self.words).flatten(), picks % self.words
         tokens = torch.where(now, last.view(-1, 1), beams.tokens[parents])
+        picked = log_probs.view(-1, width * self.words).gather(1, picks)
+        log_probs = torch.where(now, picked.view(-1, 1), beams.log_probs[parents])
         maps = torch.where(now[:, None], seen.flatten(1)[:, None], beams.maps)[parents]
 
         kept = (torch.arange(width) < beams.room) & (totals > -math.inf)
         ended, going = kept & (last == END), kept & (last != END)
         scores = totals / (time + 1.0) ** self.config.length_penalty
-        if self.reranks:
+        if self.has_bank:
             said = tokens.view(totals.shape[0], -1)
             nouns = (self.forms[:, 0] >= 0).float()[tokens]
             merits = (likeness.gather(1, said).view_as(nouns) * nouns).sum(1)
@@ -78,10 +88,12 @@ class FixedSearch:
             last.flatten(),
             torch.where(going, totals, -math.inf),
             tokens,
+            log_probs,
             maps,
             beams.room - ended.long().sum(1, keepdim=True),
             torch.maximum(score, beams.score),
             torch.where(better, tokens[winners], beams.best_tokens),
+            torch.where(better, log_probs[winners], beams.best_log_probs),
             torch.where(better[:, :, None], maps[winners], beams.best_maps),
         )
         return going.any(), *beams, *(part.index_select(0, parents) for part in state)
@@ -110,8 +122,13 @@ class FixedSearch:
         tokens = torch.cat(banned, 1)
         return torch.zeros(said.shape[0], self.words).scatter(1, tokens, 0 * tokens - math.inf)
 
-    def finish(self, spelt: Tensor, maps: Tensor) -> tuple[Tensor, Tensor]:
-        """Close the gaps that a namer left, and blank all from the end token on."""
+    def finish(
+        self, spelt: Tensor, tokens: Tensor, log_probs: Tensor, maps: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Trim the ending, close a namer's gaps, and blank all from the end token on."""
+        if self.has_bank:
+            lengths = self.endings.lengths(tokens, spelt, log_probs)
+            spelt = torch.where(self.places < lengths[:, None], spelt, END)
         order = (self.places + len(self.places) * (spelt < 0).long()).argsort(1)
         tokens = spelt.gather(1, order).clamp(min=END)
         maps = maps.gather(1, order[:, :, None].expand(-1, -1, self.cells))

@@ -10,7 +10,9 @@ import numpy as np
 
 from captioner.config import SearchConfig
 from captioner.decoding import names
+from captioner.decoding.endings import Endings
 from captioner.decoding.filters import Filter, NoEndAfter, NoStutter, NoThingTwice, Suppress
+from captioner.decoding.names import Said
 from captioner.decoding.search import Hypothesis, Stepper, follow
 from captioner.decoding.steering import Steerer, Steering
 from captioner.errors import CaptionerError, UsageError
@@ -26,8 +28,6 @@ EXPECTED = 100  # words
 
 Inputs = Any
 """Photos' features or sentences' tokens, in the runtime's own kind of array."""
-
-Said = tuple[Hypothesis, Tokenized]
 
 
 class Runner(ABC):
@@ -75,7 +75,11 @@ class Runner(ABC):
             return said
         tokens = names.padded([[text.tokens for _, text in own] for own in said])
         each = zip(said, self.run("spell", inputs, chosen, tokens)[0], strict=True)
-        return [names.named(*own, self.lexicon, steering) for own in each]
+        endings = self.endings(config)
+        return [names.finished(*own, endings, self.lexicon, steering) for own in each]
+
+    def endings(self, config: SearchConfig) -> Endings:
+        return Endings.of(self.tokenizer.vocabulary, self.noun_forms[:, 0] >= 0, config.trim)
 
     def follow(self, inputs: Inputs, text: Tokenized, location: str) -> Hypothesis:
         _, hints, _ = self._choose(inputs, self.config.search)

@@ -81,6 +81,11 @@ def things(words: Sequence[str], nouns: Collection[str]) -> list[bool]:
     return [*map(names, ["", *words], words, [*words[1:], ""])]
 
 
+def opens_a_phrase(word: str) -> bool:
+    """Whether a caption could stop at the noun before it, unlike at "a row" or "a baseball"."""
+    return word != "of" and (word in FUNCTION_WORDS or word.endswith("ing"))
+
+
 @cache
 def _inflector() -> Any:
     import inflect  # slow to import, and most calls need none

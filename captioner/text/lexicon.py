@@ -4,6 +4,7 @@ It has n words. The first V are the decoder's vocabulary, under the same numbers
 names that the decoder has never read. C is the width of an embedding, and K that of its code.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import IntFlag
@@ -19,6 +20,7 @@ from captioner.text.words import fold
 LONGEST = 4  # words in one name
 LEVELS = 127
 CONTEXT = 4  # words that ask where a thing is: its name, and those before it
+NEIGHBOURS = 5  # names that vote on a new name's kind
 DROPPED = -1  # among the numbers of a caption's words
 
 
@@ -90,6 +92,16 @@ class Lexicon:
             number = int(self.parents[number])
         return found
 
+    def likely_kind(self, number: int) -> int:
+        """The most specific kind that most of the names nearest to this one share, or -1."""
+        voters = np.flatnonzero(self.has(Role.NAME) & ~self.has(Role.ADDED) & (self.parents >= 0))
+        near = (self.vectors @ self.vectors[number] / self.lengths)[voters]
+        votes = Counter(
+            kind for n in voters[np.argsort(-near)[:NEIGHBOURS]] for kind in self.kinds(n)
+        )
+        shared = (kind for kind, count in votes.items() if 2 * count > NEIGHBOURS)
+        return int(max(shared, key=lambda kind: len(self.kinds(kind)), default=-1))
+
     def stand_in(self, number: int, known: int) -> int:
         """Of the first `known` words, this one's nearest kind, or else the thing most like it."""
         if kinds := [kind for kind in self.kinds(number) if kind < known]:
@@ -113,6 +125,11 @@ class Lexicon:
             if max(pair) < known and forms[pair].min() >= 0:
                 twins[forms[pair]] = forms[pair[::-1]]
         return np.hstack([forms, forms[twins]])
+
+    def is_plural(self, word: str) -> bool:
+        """Whether a folded word is the regular plural of a thing, unlike "lens" or "Paris"."""
+        ones = (word[:-cut] for cut in (1, 2) if plural(word[:-cut]) == word)
+        return any(self.roles[self.numbers.get(one, UNKNOWN)] & Role.THING for one in ones)
 
     def spelt(self, number: int) -> str:
         """The n words' plurals follow them, as the numbers from n on."""
