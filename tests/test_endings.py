@@ -54,6 +54,7 @@ def texts(*args, **options):
         ("a woman in a suit holding a picture of a space*", "a woman in a suit"),
         ("a black bird sitting on a tree branch*", "a black bird"),
         ("a white car on a snow covered road*", "a white car"),
+        ("a large brown and white shell*", "a large brown and white shell"),
         ("a cat on a log*", "a cat on a log"),  # too little would be left
         ("a small* black dog* on a couch", "a small black dog on a couch"),  # no ending
         ("a black dog running* on a red* couch", "a black dog running on a red couch"),

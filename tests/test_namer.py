@@ -1,5 +1,6 @@
 """The open vocabulary's rules, on a word bank whose words each have an axis of their own."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from captioner.decoding.names import generalised, padded
 from captioner.formats.checkpoint import Checkpoint
 from captioner.model.memory import Features
 from captioner.model.namer import SCALE, Namer
+from captioner.runtime.added_words import WANTED
 from captioner.text.english import plural, plurals, takes_an
 from captioner.text.lexicon import DROPPED, Lexicon, Role
 from captioner.text.tokenizers import END, SPECIALS, Tokenizer
@@ -86,10 +88,37 @@ def test_a_photo_gets_no_name_if_an_everyday_word_will_do_or_none_is_sure(lexico
     ],
 )
 def test_a_name_takes_its_place_in_good_english(lexicon, name, stand_in, caption, expected):
+    assert spelt(lexicon, name, stand_in, caption) == expected
+
+
+def added(lexicon, name="agate"):
+    """The last name becomes the user's own."""
+    roles, prior = lexicon.roles.copy(), lexicon.prior.copy()
+    roles[-1], prior[-1] = roles[-1] | Role.ADDED, WANTED
+    return replace(lexicon, words=(*WORDS[:-1], name), roles=roles, prior=prior)
+
+
+def spelt(lexicon, name, stand_in, caption):
     tokens = torch.tensor(padded([[TOKENIZER.encode(caption.split()).tokens]]))
-    pair = torch.tensor([[WORDS.index(name), WORDS.index(stand_in)]])
+    pair = torch.tensor([[lexicon.words.index(name), WORDS.index(stand_in)]])
     numbers = Namer(lexicon, len(TOKENIZER)).spell(pair, tokens)[0, 0].tolist()
-    assert " ".join(lexicon.spelt(n) for n in numbers if n not in (END, DROPPED)) == expected
+    return " ".join(lexicon.spelt(n) for n in numbers if n not in (END, DROPPED))
+
+
+def test_a_users_name_is_said_even_where_an_everyday_word_would_do(lexicon):
+    codes, logits = lexicon.codes.copy(), {"agate": 8, "bird": 8}
+    codes[-1, WORDS.index("bird")] = 25
+    like_a_bird = replace(lexicon, codes=codes)
+    assert chosen(like_a_bird, logits)[0][0] == WORDS[END]
+    assert chosen(added(like_a_bird), logits)[0][0] == "agate"
+    assert chosen(added(like_a_bird), logits, math.inf)[0][0] == WORDS[END]
+    assert chosen(added(like_a_bird), {"bird": 8})[0][0] == WORDS[END]
+
+
+def test_only_a_users_name_corrects_a_kind_of_its_stand_in(lexicon):
+    assert spelt(lexicon, "agate", "bird", "an owl") == "an owl"
+    assert spelt(added(lexicon), "agate", "bird", "an owl") == "an agate"
+    assert spelt(added(lexicon), "agate", "bird", "an owl on a bird") == "an owl on an agate"
 
 
 @pytest.mark.parametrize(
@@ -101,13 +130,7 @@ def test_a_name_takes_its_place_in_good_english(lexicon, name, stand_in, caption
     ],
 )
 def test_an_added_name_that_is_plural_takes_no_article(lexicon, name, caption, expected):
-    roles = lexicon.roles.copy()
-    roles[-1] |= Role.ADDED
-    own = replace(lexicon, words=(*WORDS[:-1], name), roles=roles)
-    tokens = torch.tensor(padded([[TOKENIZER.encode(caption.split()).tokens]]))
-    pair = torch.tensor([[len(WORDS) - 1, WORDS.index("rock")]])
-    numbers = Namer(own, len(TOKENIZER)).spell(pair, tokens)[0, 0].tolist()
-    assert " ".join(own.spelt(n) for n in numbers if n not in (END, DROPPED)) == expected
+    assert spelt(added(lexicon, name), name, "rock", caption) == expected
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from captioner.text.english import opens_a_phrase
+from captioner.text.english import DESCRIBING, opens_a_phrase
 
 SHORTEST = 3  # words, since "a man" says too little
 
@@ -26,6 +26,7 @@ class Endings(NamedTuple):
     @classmethod
     def of(cls, words: Sequence[str], nouns: np.ndarray, trim: float) -> "Endings":
         openers = np.array([*map(opens_a_phrase, words)], np.int64)
+        nouns = nouns & [word not in DESCRIBING for word in words]  # "brown" can be a noun
         return cls(nouns.astype(np.int64), openers, math.log(trim) if trim else -math.inf)
 
     def lengths(self, tokens: Array, spelt: Array, log_probs: Array) -> Array:

@@ -27,6 +27,7 @@ DEPTH, RIVALS = 10, 64  # kinds of each word; and names, which hold nearly all o
 # Whether a name is wanted: its logit must be GAIN above that of any everyday word that is like it.
 GAIN, LIKE = 4.5, 0.2
 EVERYDAY = -8.5  # the log of such a word's share of all text, at least
+ASKED = 0.3  # the belief at which a user's own name is said in any case
 
 # Whether it is in doubt.
 BRANCH = 4  # names are cousins if one has any of the other's first so many kinds
@@ -112,6 +113,9 @@ class Namer(nn.Module):
         wished = logits + self.prior.clamp(min=0)  # only a user's own words have a prior above 0
         news = wished.gather(1, first) - others >= GAIN
         name = torch.where(news, self.hedged(logits, belief, certainty), END)
+        # A user wants "African elephant" even where "elephant" would do.
+        sure = belief.gather(1, first) >= certainty.clamp(min=ASKED)
+        name = torch.where(sure & (self.prior[first] > 0), first, name)
         stand_in = torch.where(name < self.known, name, self.stand_in(name, logits))
         hinted = (self._tokens() == stand_in) & (name != END)
         hints = hinted.float() * (COMMON - shares).relu() - UNLIKE * self.unlikeness(logits)
@@ -159,7 +163,11 @@ class Namer(nn.Module):
         noun = torch.where(many, kinds[..., 1], tokens)
         said = (kinds == name[..., None]).any(3).any(2, keepdim=True)
         general = (noun[..., None] == self.kinds[name]).any(3) | (noun == stand_in)
-        able = general & thing & ~_next(thing) & ~said & (name != END)
+        free = thing & ~_next(thing) & ~said & (name != END)
+        able = general & free
+        # Failing those, a user's name corrects the decoder's guess at another kind of its stand-in.
+        guessed = (kinds == stand_in[..., None]).any(3) & (self.prior[name] > 0)
+        able = able | (free & guessed & ~able.any(2, keepdim=True))
         place = able & (able.long().cumsum(2) == 1)
 
         # The nouns that describe the old word go with it, as do any words of the name itself.
