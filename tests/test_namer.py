@@ -112,7 +112,7 @@ def test_a_users_name_is_said_even_where_an_everyday_word_would_do(lexicon):
     assert chosen(like_a_bird, logits)[0][0] == WORDS[END]
     assert chosen(added(like_a_bird), logits)[0][0] == "agate"
     assert chosen(added(like_a_bird), logits, math.inf)[0][0] == WORDS[END]
-    assert chosen(added(like_a_bird), {"bird": 8})[0][0] == WORDS[END]
+    assert chosen(added(like_a_bird), {"agate": 8, "bird": 16})[0][0] == WORDS[END]
 
 
 def test_only_a_users_name_corrects_a_kind_of_its_stand_in(lexicon):

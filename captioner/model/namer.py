@@ -27,7 +27,7 @@ DEPTH, RIVALS = 10, 64  # kinds of each word; and names, which hold nearly all o
 # Whether a name is wanted: its logit must be GAIN above that of any everyday word that is like it.
 GAIN, LIKE = 4.5, 0.2
 EVERYDAY = -8.5  # the log of such a word's share of all text, at least
-ASKED = 0.3  # the belief at which a user's own name is said in any case
+ASKED = 0.3  # the belief at which a user's own name needs no such gain
 
 # Whether it is in doubt.
 BRANCH = 4  # names are cousins if one has any of the other's first so many kinds
@@ -111,10 +111,10 @@ class Namer(nn.Module):
         everyday = (shares > EVERYDAY) & (alike > LIKE)
         others = torch.where(everyday, logits[:, : self.known], -torch.inf).amax(1, keepdim=True)
         wished = logits + self.prior.clamp(min=0)  # only a user's own words have a prior above 0
-        news = wished.gather(1, first) - others >= GAIN
-        name = torch.where(news, self.hedged(logits, belief, certainty), END)
-        # A user wants "African elephant" even where "elephant" would do.
-        sure = belief.gather(1, first) >= certainty.clamp(min=ASKED)
+        gain = wished.gather(1, first) - others
+        name = torch.where(gain >= GAIN, self.hedged(logits, belief, certainty), END)
+        # A user wants "African elephant" even where "elephant" would do as well.
+        sure = (gain >= 0) & (belief.gather(1, first) >= certainty.clamp(min=ASKED))
         name = torch.where(sure & (self.prior[first] > 0), first, name)
         stand_in = torch.where(name < self.known, name, self.stand_in(name, logits))
         hinted = (self._tokens() == stand_in) & (name != END)
