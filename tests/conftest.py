@@ -187,6 +187,12 @@ def toy_call(toy_options):
 
 
 @pytest.fixture
+def no_curves(monkeypatch):
+    """Drawing a toy run's curves takes about as long as the run. `toy_run` still has its own."""
+    monkeypatch.setattr("captioner.training.run.Run.draw", lambda self, progress: None)
+
+
+@pytest.fixture
 def tables():
     """Takes back what a test registers."""
     with mock.patch.dict(FAMILY), mock.patch.dict(ENCODERS):

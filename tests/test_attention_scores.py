@@ -25,6 +25,8 @@ from captioner.model.memory import Features
 from captioner.runtime.model import Model
 from captioner.text.tokenizers import END, SPECIALS, START, Tokenizer
 
+pytestmark = pytest.mark.usefixtures("no_curves")
+
 TOP_LEFT_AND_A_HALF = Region((Box(0, 0, 0.75, 0.5),))  # covers 1, 0.5, 0 and 0 of four cells
 
 

@@ -14,6 +14,8 @@ from captioner.config import EncoderConfig
 from captioner.encoders.table import ENCODERS, make_encoder
 from captioner.formats.checkpoint import Checkpoint
 
+pytestmark = pytest.mark.usefixtures("no_curves")
+
 QUICK = {"data.min_count": 1, "search.max_words": 5, "train.precision": "float32"}
 QUICK |= {f"model.{kind}dropout": 0 for kind in ("", "word_", "channel_")}
 SMALL = {f"model.{layer}_size": 16 for layer in ("annotation", "embedding", "state")}

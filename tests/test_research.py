@@ -18,6 +18,8 @@ from captioner.data.readers import layouts
 from captioner.tasks.captioning import Captioning
 from captioner.text.tokenizers import TOKENIZERS, Tokenizer
 
+pytestmark = pytest.mark.usefixtures("no_curves")
+
 
 @pytest.fixture(scope="module")
 def model(toy_run):

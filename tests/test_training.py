@@ -13,6 +13,8 @@ from captioner.formats.recipe import load_recipe
 from captioner.training import trainer
 from captioner.training.trainer import Trainer
 
+pytestmark = pytest.mark.usefixtures("no_curves")
+
 
 def history(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]

@@ -13,6 +13,8 @@ from captioner.formats.tensors import prefixed
 from captioner.training import trainer
 from captioner.training.trainer import Trainer
 
+pytestmark = pytest.mark.usefixtures("no_curves")
+
 TUNE = ["--set", "train.encoder_lr=1e-4", "--set", "data.crop=0.2", "--limit", 24, "--epochs", 2]
 
 

@@ -28,7 +28,7 @@ from captioner.text.lexicon import Role
 from captioner.text.wordnet import WordNet
 from captioner.training.trainer import Trainer
 
-pytestmark = pytest.mark.usefixtures("colours")
+pytestmark = pytest.mark.usefixtures("colours", "no_curves")
 
 SETTINGS = {
     "encoder.size": 32,
