@@ -16,7 +16,7 @@ from captioner.decoding.steering import Steering
 from captioner.formats.checkpoint import Checkpoint
 from captioner.model.memory import Features
 from captioner.runtime import parts
-from captioner.runtime.fixed_search import PARTS, FixedSearch
+from captioner.runtime.fixed_search import PARTS, WINNERS, FixedSearch
 from captioner.runtime.model import Model
 from captioner.text.tokenizers import END
 
@@ -38,7 +38,7 @@ def trimmed(model, captions, names=(), trim=0.1, **steering):
     spelt, numbers = padded([[text.tokens for _, text in said]])[0], model.lexicon.numbers
     for old, new in names:
         spelt[spelt == numbers[old]] = numbers[new]
-    endings = Endings.of(model.tokenizer.vocabulary, model.noun_forms[:, 0] >= 0, trim)
+    endings = model.endings.trimming(trim)
     return finished(said, spelt, endings, model.lexicon, Steering.of(**steering))
 
 
@@ -126,8 +126,8 @@ def test_an_exported_files_search_trims_the_same_endings(best):
         given = time, config.beam_size, slots, carried[0], hints, *started[:4], *carried[PARTS:]
         log_probs, seen, _, *state = parts.step(best.decoder, (2, 2), *given)
         _, *carried = search.step(time, log_probs, seen, likeness, *carried[:PARTS], *state)
-    spelt = best.decoder.namer.spell(chosen, carried[PARTS - 3][:, None])[:, 0]
-    tokens, _ = search.finish(spelt, *carried[PARTS - 3 : PARTS])
+    spelt = best.decoder.namer.spell(chosen, carried[WINNERS][0][:, None])[:, 0]
+    tokens, _ = search.finish(spelt, *carried[WINNERS])
     found = [" ".join(map(best.lexicon.spelt, row[: row.index(END)])) for row in tokens.tolist()]
 
     short, whole = (

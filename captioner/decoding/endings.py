@@ -21,13 +21,16 @@ Array = Any
 class Endings(NamedTuple):
     nouns: Array  # (V,) 1 for a token that names a thing, or 0
     openers: Array  # (V,) 1 for a token that starts a new phrase after a noun, or 0
-    least: float  # the log-probability below which a noun is a guess
+    least: float = -math.inf  # the log-probability below which a noun is a guess
 
     @classmethod
-    def of(cls, words: Sequence[str], nouns: np.ndarray, trim: float) -> "Endings":
+    def of(cls, words: Sequence[str], nouns: np.ndarray) -> "Endings":
         openers = np.array([*map(opens_a_phrase, words)], np.int64)
         nouns = nouns & [word not in DESCRIBING for word in words]  # "brown" can be a noun
-        return cls(nouns.astype(np.int64), openers, math.log(trim) if trim else -math.inf)
+        return cls(nouns.astype(np.int64), openers)
+
+    def trimming(self, trim: float) -> "Endings":
+        return self._replace(least=math.log(trim) if trim else -math.inf)
 
     def lengths(self, tokens: Array, spelt: Array, log_probs: Array) -> Array:
         """The tokens to keep of each of N captions, (N, T), that close with an end token: (N,).

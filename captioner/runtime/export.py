@@ -16,7 +16,7 @@ from captioner.encoders.table import mask_side
 from captioner.formats import exported
 from captioner.model.memory import Features
 from captioner.runtime import parts
-from captioner.runtime.fixed_search import PARTS, FixedSearch
+from captioner.runtime.fixed_search import PARTS, WINNERS, FixedSearch
 from captioner.runtime.graphs import Values, Writer
 from captioner.runtime.model import Model
 from captioner.runtime.tracing import decoder_graphs, encoder_graph, traced
@@ -80,13 +80,12 @@ def _joined(
     outputs = [f"searched{place}" for place in range(len(carried))]
     writer.several("Loop", [np.int64(config.max_words), True, *initial], outputs, body=loop)
 
-    best = slice(PARTS - 3, PARTS)  # each photo's best tokens, log-probabilities and maps
-    spelt = tokens = outputs[best][0]
+    spelt = tokens = outputs[WINNERS][0]
     if naming:
         asked = [features, chosen, writer.node("Unsqueeze", [tokens, [1]])]
         spelt = writer.node("Squeeze", [*writer.inline(graphs["spell"], asked), [1]])
-    examples = [carried[best][0].clone(), *carried[best]]
-    tokens, maps = call(writer, search.finish, examples, [spelt, *outputs[best]])
+    examples = [carried[WINNERS][0].clone(), *carried[WINNERS]]
+    tokens, maps = call(writer, search.finish, examples, [spelt, *outputs[WINNERS]])
     writer.node("Identity", [tokens], "tokens")
     writer.node("Reshape", [maps, [0, 0, rows, columns]], "attention")
     shape = "photos", config.max_words + 1

@@ -31,6 +31,7 @@ class Beams(NamedTuple):
 
 
 PARTS = len(Beams._fields)
+WINNERS = slice(Beams._fields.index("best_tokens"), PARTS)  # the parts that `finish` takes
 
 
 class FixedSearch:
@@ -39,7 +40,7 @@ class FixedSearch:
         tables = model.noun_forms, model.links, model.joins
         self.forms, self.links, self.joins = (torch.tensor(own).long() for own in tables)
         self.has_bank = bool(model.lexicon)
-        nouns, openers, least = model.endings(self.config)
+        nouns, openers, least = model.endings.trimming(self.config.trim)
         self.endings = Endings(torch.tensor(nouns), torch.tensor(openers), least)
         self.places = torch.arange(self.config.max_words + 1)  # the last always holds an end token
 

@@ -75,11 +75,8 @@ class Runner(ABC):
             return said
         tokens = names.padded([[text.tokens for _, text in own] for own in said])
         each = zip(said, self.run("spell", inputs, chosen, tokens)[0], strict=True)
-        endings = self.endings(config)
+        endings = self.endings.trimming(config.trim)
         return [names.finished(*own, endings, self.lexicon, steering) for own in each]
-
-    def endings(self, config: SearchConfig) -> Endings:
-        return Endings.of(self.tokenizer.vocabulary, self.noun_forms[:, 0] >= 0, config.trim)
 
     def follow(self, inputs: Inputs, text: Tokenized, location: str) -> Hypothesis:
         _, hints, _ = self._choose(inputs, self.config.search)
@@ -148,6 +145,10 @@ class Runner(ABC):
             return self.lexicon.noun_forms(len(self.tokenizer))
         words = enumerate(self.tokenizer.vocabulary)
         return np.array([[token if word in self._nouns else -1] * 2 for token, word in words])
+
+    @cached_property
+    def endings(self) -> Endings:
+        return Endings.of(self.tokenizer.vocabulary, self.noun_forms[:, 0] >= 0)
 
     @cached_property
     def _nouns(self) -> frozenset[str]:
