@@ -219,9 +219,9 @@ class Captioner(_Trained):
     def _read(self, image: Source, region: Box | None = None) -> _Photo:
         encoder = self._model.config.encoder
         if not region:
-            return _Photo(image, None, load_pixels(image, encoder.size))
+            return _Photo(image, None, load_pixels(image, encoder.size, encoder.resize))
         side = mask_side(encoder)
-        pixels, masked = load_region(image, encoder.size, region, side > 0)
+        pixels, masked = load_region(image, encoder.size, region, side > 0, encoder.resize)
         return _Photo(image, region, pixels, cells_under(region, side) if masked else None)
 
     def _features(self, photos: Sequence[_Photo]) -> Inputs:

@@ -49,7 +49,7 @@ class View(NamedTuple):
 class FeatureCache:
     def __init__(self, encode: Callable[[Tensor], Features], identity: Mapping[str, Any]) -> None:
         self.encode = encode
-        self.size = identity["preprocessing"]["size"]
+        self.size, self.resize = (identity["preprocessing"][key] for key in ("size", "resize"))
         trial = encode(torch.zeros(1, self.size, self.size, 3, dtype=torch.uint8))
         self.shape, self.grid = trial.values.shape[1:], trial.grid
         self.row_bytes = 2 * math.prod(self.shape)
@@ -137,7 +137,7 @@ class FeatureCache:
 
     def _pixels(self, job: tuple[View, Fetched]) -> np.ndarray:
         view, photo = job
-        pixels = photo.load(load_pixels, self.size)
+        pixels = photo.load(partial(load_pixels, resize=self.resize), self.size)
         return pixels[:, ::-1] if view.mirrored else pixels
 
     def _append(self, new_keys: bytes, new_rows: bytes) -> None:

@@ -231,12 +231,14 @@ def _from_array(source: Any) -> Image.Image:
     return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
 
 
-def load_pixels(source: Source, size: int) -> np.ndarray:
+def load_pixels(source: Source, size: int, resize: str = "bicubic") -> np.ndarray:
     """The photo, squeezed into the encoder's square: (size, size, 3) bytes."""
-    return _squeezed(load_photo(source, size), size, WHOLE)
+    return _squeezed(load_photo(source, size), size, WHOLE, resize)
 
 
-def load_region(source: Source, size: int, region: Box, maskable: bool) -> tuple[np.ndarray, bool]:
+def load_region(
+    source: Source, size: int, region: Box, maskable: bool, resize: str = "bicubic"
+) -> tuple[np.ndarray, bool]:
     """The region's pixels and False; or the whole photo's and True, if it is better masked.
 
     That is so for a photo of under twice the encoder's size, whose crop would only be a blur.
@@ -244,10 +246,10 @@ def load_region(source: Source, size: int, region: Box, maskable: bool) -> tuple
     narrowest = max(1 / MAX_SIDE, min(region.right - region.left, region.bottom - region.top, 0.5))
     photo = load_photo(source, round(size / narrowest))
     masked = maskable and photo.width * photo.height < (2 * size) ** 2
-    return _squeezed(photo, size, WHOLE if masked else region), masked
+    return _squeezed(photo, size, WHOLE if masked else region, resize), masked
 
 
-def _squeezed(photo: Image.Image, size: int, region: Box) -> np.ndarray:
+def _squeezed(photo: Image.Image, size: int, region: Box, resize: str) -> np.ndarray:
     left, top, right, bottom = np.multiply(region, 2 * photo.size).tolist()
-    square = photo.resize((size, size), Image.Resampling.BICUBIC, (left, top, right, bottom))
+    square = photo.resize((size, size), Image.Resampling[resize.upper()], (left, top, right, bottom))
     return np.asarray(square)

@@ -54,6 +54,7 @@ class Pixels:
     size: int
     crop: float = 0.0  # the largest share of the width, and of the height, that is cut off
     mirror: bool = False
+    resize: str = "bicubic"
 
     def __len__(self) -> int:
         return len(self.photos)
@@ -71,7 +72,8 @@ class Pixels:
         cut_x, cut_y = (side * rng.uniform(0, self.crop) for side in photo.size)
         left, top = rng.uniform(0, cut_x), rng.uniform(0, cut_y)
         box = (left, top, photo.width - (cut_x - left), photo.height - (cut_y - top))
-        view = np.asarray(photo.resize((self.size, self.size), Image.Resampling.BICUBIC, box))
+        blend = Image.Resampling[self.resize.upper()]
+        view = np.asarray(photo.resize((self.size, self.size), blend, box))
         return view[:, ::-1] if self.mirror and shows_mirror(item, epoch) else view
 
 

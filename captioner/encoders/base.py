@@ -125,7 +125,7 @@ class Encoder(nn.Module):
             **({"grid": config.grid} if config.grid else {}),
             "width": self.width,
             "weights_sha256": self.weights_hash,
-            "preprocessing": {"size": config.size, "resize": "bicubic", **colours},
+            "preprocessing": {"size": config.size, "resize": config.resize, **colours},
         }
 
     def cache_identity(self) -> dict[str, Any]:

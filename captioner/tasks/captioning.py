@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -160,8 +161,9 @@ class Captioning(Task):
     ) -> tuple[CachedFeatures | Pixels, PhotoSet]:
         data, size = self.config.data, self.config.encoder.size
         if not self.config.cached:
-            validation = PhotoSet(val, inputs=Pixels(in_any_order(val), size), encoder=encoder)
-            return Pixels(in_any_order(train), size, data.crop, data.mirror), validation
+            pixels = partial(Pixels, size=size, resize=self.config.encoder.resize)
+            validation = PhotoSet(val, inputs=pixels(in_any_order(val)), encoder=encoder)
+            return pixels(in_any_order(train), crop=data.crop, mirror=data.mirror), validation
         encode = Int8Encoder(encoder) if data.fast else encoder
         cache = FeatureCache(encode, encode.cache_identity())
         if world.size > 1:
