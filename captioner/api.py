@@ -26,10 +26,9 @@ from captioner.encoders.table import mask_side
 from captioner.errors import CaptionerError, EngineError, UsageError, refuse
 from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
-from captioner.formats.paths import find_checkpoint, is_exported
+from captioner.formats.paths import DEFAULT, find_checkpoint, is_exported
 from captioner.results import Caption, Translation
-from captioner.runtime.choice import choose_model
-from captioner.runtime.engine import BRIEF, Engine, can_locate, is_faster
+from captioner.runtime.engine import BRIEF, Engine, can_locate, is_fast, means_cpu
 from captioner.runtime.grounding import Grounding
 from captioner.runtime.recent import Later, Recent
 from captioner.runtime.runner import Inputs, Runner
@@ -111,12 +110,12 @@ class Captioner(_Trained):
         *,
         device: str = "auto",
         encoder_weights: str | os.PathLike[str] | None = None,
-        fast: bool = False,
+        fast: bool | None = None,
     ) -> "Captioner":
         """Open a bundled model by name, a checkpoint, a run's folder, or an exported file.
 
-        The default is `best`, unless only an earlier model's encoder is given or can be had.
-        `fast` runs the encoder on the CPU in int8, which changes some captions.
+        The default is `best`. `fast` runs the encoder on the CPU in int8. Unless it is given, a CPU
+        does so for a model that was trained that way, as `best` was.
         """
         if checkpoint and is_exported(checkpoint):
             return quickest(find_checkpoint(checkpoint), None, None, device, encoder_weights, fast)
@@ -125,8 +124,14 @@ class Captioner(_Trained):
         from captioner.runtime.model import Model, load_encoder
 
         chosen = choose_device(device)
-        saved = Checkpoint.load(choose_model(checkpoint, encoder_weights), task="captioning")
+        saved = Checkpoint.load(checkpoint or DEFAULT, task="captioning")
+        fast = is_fast(saved, fast, chosen.type == "cpu")
         return cls(Model.load(saved, chosen), load_encoder(saved, encoder_weights), fast)
+
+    @property
+    def styles(self) -> list[str]:
+        """The manners of writing that the model has learnt. The first is its default."""
+        return [*self._model.checkpoint.labels.styles]
 
     def add_words(self, words: str | Iterable[str]) -> None:
         """Let the model name more things, with no training. `save` keeps them.
@@ -151,17 +156,23 @@ class Captioner(_Trained):
         min_words: int | None = None,
         max_words: int | None = None,
         region: Sequence[float] | str | None = None,
+        style: str | None = None,
+        neutral: bool = False,
     ) -> Caption:
         """Describe a path, bytes, a PIL image, an array or a tensor.
 
         Search options left out are the checkpoint's. The caption starts with `prefix`, holds each
         word or phrase of `include`, and holds none of `exclude` in any form. A `region` is
-        (x0, y0, x1, y1), in fractions of the upright photo.
+        (x0, y0, x1, y1), in fractions of the upright photo. `style` is one of the model's `styles`,
+        and a `neutral` caption has no gendered word.
         """
         search = self._search(top, beam_size, length_penalty=length_penalty, location=location)
-        steering = Steering.of(prefix, include, exclude, min_words, max_words)
+        steering = Steering.of(prefix, include, exclude, min_words, max_words, style, neutral)
         part = None if region is None else as_region(region)
-        return self._describe([self._read(image, part)], search, top, steering)[0]
+        (result,) = self._describe([self._read(image, part)], search, top, steering)
+        if isinstance(result, CaptionerError):
+            raise result
+        return result
 
     def caption_many(
         self,
@@ -177,25 +188,34 @@ class Captioner(_Trained):
         min_words: int | None = None,
         max_words: int | None = None,
         region: Sequence[float] | str | None = None,
+        style: str | None = None,
+        neutral: bool = False,
     ) -> Iterator[Caption | CaptionerError]:
         """One result per image, in order, as they are ready. A bad file gives its error instead."""
         if _is_one(images):
             raise UsageError(f"{describe(images)}: caption_many takes a list of images, not one")
         search = self._search(top, beam_size, length_penalty=length_penalty, location=location)
-        steering = Steering.of(prefix, include, exclude, min_words, max_words)
+        steering = Steering.of(prefix, include, exclude, min_words, max_words, style, neutral)
+        self._model.style(style)  # a wrong one is refused at once
         work = partial(self._describe, search=search, top=top, steering=steering)
         read = partial(self._read, region=None if region is None else as_region(region))
         return streamed(images, read, work, PHOTOS_AT_ONCE)
 
-    def explain(self, image: Source, text: str, *, location: str | None = None) -> Caption:
+    def explain(
+        self,
+        image: Source,
+        text: str,
+        *,
+        location: str | None = None,
+        style: str | None = None,
+        neutral: bool = False,
+    ) -> Caption:
         """Show where the model looks for each word of the caption that you give."""
-        given, search = self._given(text), self._search(1, None, location=location)
-        photo = self._read(image)
+        words, search = self._given(text).words, self._search(1, None, location=location)
+        photo, steering = self._read(image), Steering(style=style, neutral=neutral)
         features = self._features([photo])
-        found = self._model.follow(features, given, search.location)
-        return self._result(
-            photo, features, [(found, given)], *self._model.expected_words(features)
-        )
+        found = self._model.follow(features, words, search.location, steering)
+        return self._result(photo, features, [found], steering, *self._model.impressions(features))
 
     def forward(
         self,
@@ -213,7 +233,7 @@ class Captioner(_Trained):
         given, search = self._one_each(images, texts), self._search(1, None, location=location)
         model, pixels = self._torch, [self._read(image).pixels for image in images]
         assert self._encoder
-        features = self._encoder.exact(differentiable(images, pixels)).to(model.device)
+        features = self._encoder.exact(differentiable(images, pixels, self._encoder.config.resize)).to(model.device)
         return forward(model.decoder, features, given, search.location)
 
     def _read(self, image: Source, region: Box | None = None) -> _Photo:
@@ -235,26 +255,31 @@ class Captioner(_Trained):
         search: SearchConfig,
         top: int,
         steering: Steering,
-    ) -> list[Caption]:
+    ) -> list[Caption | CaptionerError]:
         runs = [[*own] for _, own in groupby(photos, lambda photo: photo.kept is None)]
         if len(runs) > 1:
             return [one for own in runs for one in self._describe(own, search, top, steering)]
         features = self._features(photos)
         found = self._model.write(features, search, top, steering)
-        expected = map(steering.expected, self._model.expected_words(features))
-        return [
-            self._result(photo, features[[p]], own, words)
-            for p, (photo, own, words) in enumerate(zip(photos, found, expected, strict=True))
-        ]
+        results: list[Caption | CaptionerError] = []
+        for p, impression in enumerate(self._model.impressions(features)):
+            if found[p]:
+                results.append(self._result(photos[p], features[[p]], found[p], steering, impression))
+            else:
+                unmet = "the model's words allow no caption that meets all these demands"
+                results.append(UsageError(f"{describe(photos[p].image)}: {unmet}"))
+        return results
 
     def _result(
         self,
         photo: _Photo,
         features: Inputs,
         found: Sequence[Said],
-        expected: Mapping[str, float],
+        steering: Steering,
+        impression: tuple[str | None, Mapping[str, float]],
     ) -> Caption:
-        (image, region, *_), model = photo, self._model
+        (image, region, *_), (kind, shares), model = photo, impression, self._model
+        expected = steering.expected(shares, model.config.search.discreet)
         recall = self._recent.keep(features, lambda: self._features([self._read(image, region)]))
 
         def ground(said: Hypothesis, text: Tokenized) -> Grounding:
@@ -266,7 +291,8 @@ class Captioner(_Trained):
                 said._replace(maps=spread(said.maps, region)) if region else said, text
             )
             later = Later(partial(ground, said, text))
-            return Caption(image, **fields, region=region, _ground=later, _expected=expected)
+            fields |= {"kind": kind, "_expected": expected, "_things": model.things(text.words)}
+            return Caption(image, **fields, region=region, _ground=later)
 
         return _ranked(caption(*each) for each in found)
 
@@ -277,9 +303,9 @@ def quickest(
     location: str | None,
     device: str,
     encoder_weights: PathLike | None,
-    fast: bool,
+    fast: bool | None,
 ) -> Captioner:
-    """For a job of so many photos: on its engine where that is the faster, and else on torch."""
+    """For a job of so many photos: on its engine if it is to run on the CPU, and else on torch."""
     brief = photos is not None and photos <= BRIEF
     if is_exported(path):
         fixed = f"{path}: an exported file holds its encoder and runs on the CPU, so takes no"
@@ -289,9 +315,10 @@ def quickest(
         return Captioner(Engine.exported(path, brief))
     saved = Checkpoint.load(path, task="captioning")
     able = can_locate(saved, location or saved.config.search.location) and not encoder_weights
-    if able and photos and is_faster(saved, photos, device, fast):
+    on_cpu = means_cpu(device) or (device == "auto" and bool(fast))
+    if able and photos is not None and on_cpu:
         try:
-            return Captioner(Engine.cached(saved, fast, brief))
+            return Captioner(Engine.cached(saved, is_fast(saved, fast, on_cpu), brief))
         except EngineError as error:
             log.debug("using torch: %s", error)
     return Captioner.load(path, device=device, encoder_weights=encoder_weights, fast=fast)

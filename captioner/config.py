@@ -16,6 +16,8 @@ MAX_WORDS = 256
 MAX_CHARACTERS = 10_000  # of a caption
 MAX_WIDTH = 8192
 MAX_BEAMS = 100
+# Settings of rules that models now learn. Stored files may hold them.
+RETIRED = ("search.tidy", "search.certainty", "search.rerank", "search.trim")
 
 Location = Literal["likeliest", "sample", "expectation"]
 LOCATIONS = get_args(Location)
@@ -49,6 +51,8 @@ class DataConfig:
     cache: bool = True  # false: encode each photo anew whenever it is used
     crop: Annotated[Weight, Field(le=0.9)] = 0.0  # the most of each side that is cut off at random
     fast: bool = False  # encode the photos in int8
+    discreet: bool = False  # learn no caption, name or tag that guesses at a person, in English
+    captions_per_photo: Count = 0  # of each style in an epoch, taken in turn; 0: all
     paired: bool = True  # false: learn from --text-data alone, and use photos only to validate
     text_per_epoch: Count = 0  # captions of --text-data, taken in turn; 0: all
     text_noise: Annotated[Weight, Field(le=4)] = 1.0  # on their stand-ins for photos
@@ -73,7 +77,9 @@ class ModelConfig:
     summary: Literal["mean", "pooled", "none"] = "mean"  # of a photo, known without attending
     feed_mean: bool = True  # the summary goes to every step, and not only to the first state
     word_bank: Annotated[Count, Field(le=MAX_WIDTH)] = 0  # the width of its codes; 0: none
+    names: Annotated[Count, Field(le=256)] = 0  # of the bank's, that each photo may copy
     grounder_size: Annotated[Count, Field(le=1024)] = 0  # 0: none
+    verifier: bool = False  # whether it has learnt from verdicts which captions are usable
     dropout: DropoutRate = 0.3
     channel_dropout: DropoutRate = 0.3
     word_dropout: DropoutRate = 0.1
@@ -84,6 +90,7 @@ class LossConfig:
     label_smoothing: Annotated[Weight, Field(le=0.9)] = 0.1
     consensus: Annotated[Weight, Field(le=4)] = 1.0
     bag_of_words: Weight = 0.5
+    repeats: Weight = 0.0  # on the likelihood of a word that the caption has already
     penalty: Weight = 0.02  # λ
     estimator: Literal["straight-through", "reinforce"] = "straight-through"
     samples: Annotated[Positive, Field(le=64)] = 1  # N
@@ -121,10 +128,9 @@ class SearchConfig:
     max_words: Words = 30
     no_repeat: Annotated[Count, Field(le=MAX_WORDS)] = 3  # no such n-gram comes twice; 0: any may
     location: Location = "likeliest"
-    tidy: bool = False  # in English: no thing is named twice, and no caption ends as in "with a"
-    certainty: Annotated[Weight, Field(le=1)] = 0.25  # that a word bank's name needs; 1: say none
-    rerank: Weight = 0.2  # with a word bank, the weight of a caption's likeness to its photo
-    trim: Annotated[Weight, Field(le=1)] = 0.1  # and the probability that an ending's nouns need
+    discreet: bool = False  # never guess at a person's origin, religion, health, weight and so on
+    trust: Weight = 1.0  # with a verifier, its weight in ranking the finished captions
+    word_reward: Weight = 0.1  # and what each word is worth, or it would pick the shortest
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,8 @@ class Caption(Result, _OfPhoto):
 
     region: Box | None = field(default=None, repr=False, kw_only=True)
     """The part of the photo that it describes, if that is not the whole."""
+    kind: str | None = field(default=None, repr=False, kw_only=True)
+    """Such as "photo" or "screenshot". None from a model that never learnt kinds."""
     _ground: Callable[[], "Grounding"] | None = field(default=None, repr=False, kw_only=True)
 
     @property

@@ -19,7 +19,7 @@ from captioner.formats.paths import file_digest, find_checkpoint
 from captioner.outputs.jobs import Job, model_to_resume
 from captioner.outputs.records import Style
 from captioner.outputs.sidecars import Sidecars
-from captioner.runtime.choice import choose_model
+from captioner.formats.paths import DEFAULT
 from captioner.text.words import given_words
 from captioner.visual.scene import LEGENDS, View
 
@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
         return 1
     if args.resume and args.checkpoint is None:
         args.checkpoint = model_to_resume(args.output)
-    args.checkpoint = choose_model(args.checkpoint, args.encoder_weights)
+    args.checkpoint = args.checkpoint or DEFAULT
     gallery = None
     if args.html:
         from captioner.outputs.gallery import Gallery

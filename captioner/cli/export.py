@@ -10,7 +10,7 @@ from captioner.errors import refuse
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.paths import is_exported
 from captioner.outputs.records import printable
-from captioner.runtime.choice import choose_model
+from captioner.formats.paths import DEFAULT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     )
     refuse(rules)
     changes = options.search_options(args)
-    saved = Checkpoint.load(choose_model(args.checkpoint, args.encoder_weights), "captioning")
+    saved = Checkpoint.load(args.checkpoint or DEFAULT, "captioning")
     search = saved.config.searching(**changes, location="likeliest")
     saved = replace(saved, config=replace(saved.config, search=search))
 

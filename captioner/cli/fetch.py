@@ -9,7 +9,7 @@ from captioner.cli import options
 from captioner.errors import UsageError
 from captioner.formats.checkpoint import Checkpoint
 from captioner.outputs.records import printable
-from captioner.runtime.choice import choose_model
+from captioner.formats.paths import DEFAULT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     if args.out and os.path.lexists(args.out):
         raise UsageError(f"{args.out}: already exists; choose another --out")
 
-    name = choose_model(args.checkpoint, args.encoder_weights)
+    name = args.checkpoint or DEFAULT
     saved = Checkpoint.load(name, "captioning")
 
     from captioner.devices import to_arrays

@@ -83,7 +83,8 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def add_fast(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--fast", action="store_true", help="run the encoder in int8, about twice as fast")
+    text = "run the encoder in int8, about twice as fast (default: if the model was trained so)"
+    add("--fast", action=argparse.BooleanOptionalAction, help=text)
 
 
 def add_encoder_weights(parser: argparse.ArgumentParser) -> None:

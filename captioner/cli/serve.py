@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from captioner import __version__
 from captioner.cli import options
 from captioner.errors import CaptionerError, cause, refuse
-from captioner.runtime.choice import choose_model
+from captioner.formats.paths import DEFAULT
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -60,7 +60,7 @@ def _caption(args: argparse.Namespace) -> None:
 
         models = {
             name: Captioner.load(name, **options.hardware(args))
-            for name in dict.fromkeys(args.checkpoint or [choose_model(None, args.encoder_weights)])
+            for name in dict.fromkeys(args.checkpoint or [DEFAULT])
         }
         if "*" in (hosts := _hosts(listener, args.host)):
             log.warning("there is no login: whoever can reach %s can use the models", args.host)

@@ -25,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--boxes", **several, help="teach where words are, from COCO's or Flickr30k Entities' boxes"
     )
     add("--wordnet", type=Path, metavar="DIR", help="put WordNet's things into the word bank")
+    add("--names", type=Path, metavar="FILE", help="the word bank's names, in place of all those")
+    style = "one for each --data, and then each --text-data; the first is the model's default"
+    add("--style", nargs="+", action="extend", default=[], metavar="NAME", help=style)
     add("--recipe", metavar="NAME_OR_TOML", help=f"{', '.join(recipes())}, or a file")
     add("--init-from", metavar="CHECKPOINT", help="start from this model, and add the new words")
     names = f"{', '.join(ENCODERS)}, hf:OWNER/MODEL or timm:MODEL"

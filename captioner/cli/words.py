@@ -9,7 +9,7 @@ from captioner.cli import options
 from captioner.errors import refuse
 from captioner.formats.checkpoint import Checkpoint
 from captioner.outputs.records import printable
-from captioner.runtime.choice import choose_model
+from captioner.formats.paths import DEFAULT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         (taken, f"{args.out}: already exists; choose another --out, or add --overwrite"),
     )
     refuse(rules)
-    saved = Checkpoint.load(choose_model(args.checkpoint), "captioning")
+    saved = Checkpoint.load(args.checkpoint or DEFAULT, "captioning")
 
     from captioner.runtime.added_words import with_words
     from captioner.runtime.model import Model

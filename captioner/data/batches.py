@@ -13,6 +13,7 @@ from torch import Tensor
 from captioner.data.things import Quiz, Thing, quiz
 from captioner.model.memory import Inputs
 from captioner.model.packing import Packed, pack
+from captioner.text.prompts import Prompt
 from captioner.text.tokenizers import START
 
 POOL = 16  # batches sorted together: alike in length, yet mixed anew each epoch
@@ -34,6 +35,26 @@ class Example(NamedTuple):
     weights: list[float]  # how much each caption counts in the loss
     targets: Sequence[Target] = ()
     things: Sequence[Thing] = ()  # for a grounder
+    words: Sequence[Sequence[str]] = ()  # of each caption, for a `Prompter`
+    style: int = 0
+    kinds: Sequence[int] = ()  # the photo's one, if it is known
+    tags: Sequence[int] = ()
+
+    def in_turn(self, count: int, epoch: int) -> "Example":
+        """With only so many of its captions, which change from epoch to epoch."""
+        if not 0 < count < len(self.captions):
+            return self
+        kept = [(epoch * count + i) % len(self.captions) for i in range(count)]
+        return self._replace(
+            captions=[self.captions[i] for i in kept],
+            weights=[self.weights[i] for i in kept],
+            words=[self.words[i] for i in kept if self.words],
+            targets=[
+                own._replace(caption=kept.index(own.caption))
+                for own in self.targets
+                if own.caption in kept
+            ],
+        )
 
     def mirrored(self) -> "Example":
         targets = [target._replace(cover=target.cover[:, ::-1]) for target in self.targets]
@@ -51,13 +72,23 @@ class Batch:
     counts: Tensor  # (N,) 1, or 0 for a caption that only fills a place
     covers: Tensor | None  # (W, L) m_t, which is all 0 for a token with no boxes
     quiz: Quiz | None = None
+    prompt: Prompt | None = None
+    labels: tuple[Tensor, ...] = ()  # 1 for each photo's kind, (P, kinds), and tags, (P, tags)
 
     def map(self, change: Callable[[Any], Any]) -> "Batch":
         """With each tensor changed, as by a move to a device."""
         names = ("inputs", "weights", "counts", "covers")
         parts = {name: change(part) for name in names if (part := getattr(self, name)) is not None}
-        asked = self.quiz and self.quiz.map(change)
-        return replace(self, captions=self.captions.map(change), quiz=asked, **parts)
+        whole = ("captions", "quiz", "prompt")
+        parts |= {name: part.map(change) for name in whole if (part := getattr(self, name))}
+        return replace(self, labels=tuple(map(change, self.labels)), **parts)
+
+    def labelled(self, kinds: int, tags: int) -> "Batch":
+        """With the examples' labels, of which a model has so many."""
+        tables = [torch.zeros(len(self.inputs), max(size, 1)) for size in (kinds, tags)]
+        for p, example in enumerate(self.examples):
+            tables[0][p, [*example.kinds]] = tables[1][p, [*example.tags]] = 1
+        return replace(self, labels=tuple(tables))
 
 
 def collate(
@@ -66,6 +97,7 @@ def collate(
     copies: int = 1,
     counts: bool = True,
     fixed: bool = False,
+    prompt: Prompt | None = None,
 ) -> Batch:
     """`inputs` has a row for each example, and each caption stands `copies` times.
 
@@ -77,7 +109,8 @@ def collate(
         spare = _rounded(real) - real
         captions += [[[START]] * min(width, spare - first) for first in range(0, spare, width)]
         captions += [[]] * (_rounded(len(captions)) - len(captions))
-        inputs = inputs[[*islice(cycle(range(len(examples))), len(captions))]]
+        rows = [*islice(cycle(range(len(examples))), len(captions))]
+        inputs, prompt = inputs[rows], prompt and prompt.map(lambda part: part[rows])
         steps = _rounded(max(len(tokens) for own in captions for tokens in own) - 1)
     packed = pack(captions, steps)
 
@@ -88,7 +121,7 @@ def collate(
     things = [example.things for example in examples] + [()] * (len(captions) - len(examples))
     asked = quiz(things, random.Random(str([example.item for example in examples])), fixed)
     covers = _covers(examples, packed, copies)
-    return Batch(examples, inputs, packed, weights, counted, covers, asked)
+    return Batch(examples, inputs, packed, weights, counted, covers, asked, prompt)
 
 
 def _rounded(size: int) -> int:

@@ -69,7 +69,8 @@ def checked(
             )
         if earlier := kept_photos.get(photo.path):
             new = tuple(text for text in photo.captions if text not in earlier.captions)
-            photo = replace(earlier, captions=earlier.captions + new)
+            notes = earlier.notes.joined(photo.notes)
+            photo = replace(earlier, captions=earlier.captions + new, notes=notes)
         kept_photos[photo.path] = photo
     return Dataset(dataset.formats, list(kept_photos.values()), problems, repeats)
 

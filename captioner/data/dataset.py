@@ -4,7 +4,8 @@ import hashlib
 import os
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -19,6 +20,18 @@ SPLIT_NAMES = {
 }
 
 
+class Notes(NamedTuple):
+    """What a table may say of a photo, beside its captions."""
+
+    kind: str = ""
+    tags: tuple[str, ...] = ()
+    styles: tuple[tuple[str, str], ...] = ()  # captions, each with its style
+
+    def joined(self, other: "Notes") -> "Notes":
+        tags = tuple(dict.fromkeys(self.tags + other.tags))
+        return Notes(self.kind or other.kind, tags, self.styles + other.styles)
+
+
 @dataclass(frozen=True, slots=True)
 class Photo:
     path: Path  # in a shard, the shard's path and then the photo's name
@@ -26,6 +39,19 @@ class Photo:
     split: str
     id: int | str  # what COCO's results format calls it
     packed: Packed | None = None
+    notes: Notes = Notes()
+
+    def by_style(self) -> defaultdict[str, list[str]]:
+        """The captions of each style, and of "". The first style to be given for one holds."""
+        styles, found = dict(reversed(self.notes.styles)), defaultdict(list)
+        for caption in self.captions:
+            found[styles.get(caption, "")].append(caption)
+        return found
+
+    def styled(self, style: str) -> "Photo":
+        """With this style for the captions that have none."""
+        notes = Notes(styles=tuple((caption, style) for caption in self.captions))
+        return replace(self, notes=self.notes.joined(notes)) if style else self
 
 
 class Problem(NamedTuple):
@@ -39,6 +65,7 @@ class Dataset:
     photos: list[Photo] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     repeats: int = 0  # rows of shards that the checks joined to an earlier row of their photo
+    notes: dict[Path, Notes] = field(default_factory=dict)  # a table's, until it has its photos
 
     def split(self, name: str) -> list[Photo]:
         return [photo for photo in self.photos if name in (photo.split, WHOLE)]

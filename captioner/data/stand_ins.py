@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from captioner.config import DataConfig
+from captioner.data.batches import Example
 from captioner.model.memory import Features
 from captioner.text.english import FUNCTION_WORDS
 from captioner.text.lexicon import Lexicon
@@ -84,22 +85,26 @@ class StandIns:
     bags: Bags
     bridge: Bridge
     noise: float
+    words: Sequence[Sequence[Sequence[str]]]  # of the same captions
+    styles: Sequence[int]  # of each scene
 
     def __len__(self) -> int:
         return int(self.starts[-1])
 
-    def caption(self, item: int) -> Sequence[int]:
+    def example(self, item: int) -> Example:
         scene, place = self._find(item)
-        return scene[place]
+        words, style = [self.words[scene][place]], self.styles[scene]
+        return Example(item, [[*self.scenes[scene][place]]], [1.0], words=words, style=style)
 
     def others(self, item: int) -> Captions:
         """A caption that is alone in its scene has only its own words to go by."""
-        scene, place = self._find(item)
+        number, place = self._find(item)
+        scene = self.scenes[number]
         return [*scene[place + 1 : place + 1 + OTHERS], *scene[:place][-OTHERS:]][:OTHERS] or scene
 
-    def _find(self, item: int) -> tuple[Captions, int]:
+    def _find(self, item: int) -> tuple[int, int]:
         scene = int(self.starts.searchsorted(item, "right")) - 1
-        return self.scenes[scene], item - int(self.starts[scene])
+        return scene, item - int(self.starts[scene])
 
     def batch(self, items: Sequence[int], epoch: int = 0) -> Features:
         """With one blank cell: text shows nothing of where things are."""
@@ -117,8 +122,10 @@ def make_stand_ins(
     tokenizer: Tokenizer,
     lexicon: Lexicon,
     config: DataConfig,
+    styles: Sequence[int] = (),
 ) -> StandIns:
     """From scenes' captions. `paired` has those of `photos`, if these are training photos."""
+    texts = [[words[: config.max_words] for words in own] for own in texts]
     scenes, pairs = (
         [[tokenizer.encode(words[: config.max_words]).framed for words in own] for own in side]
         for side in (texts, paired)
@@ -129,4 +136,5 @@ def make_stand_ins(
         bridge = Bridge.fitted(lexicon, photos, bags([own[:OTHERS] for own in pairs]))
     else:
         bridge = Bridge.prior(lexicon, photos)
-    return StandIns(scenes, np.cumsum([0, *map(len, scenes)]), bags, bridge, config.text_noise)
+    starts, styles = np.cumsum([0, *map(len, scenes)]), styles or [0] * len(scenes)
+    return StandIns(scenes, starts, bags, bridge, config.text_noise, texts, styles)

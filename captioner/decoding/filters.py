@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,8 +34,7 @@ class Suppress:
     tokens: Sequence[int]
 
     def __call__(self, log_probs: LogProbs, said: Prefixes) -> None:
-        for token in self.tokens:
-            log_probs[:, token] = -math.inf
+        log_probs[:, [*self.tokens]] = -math.inf
 
 
 @dataclass(frozen=True)
@@ -60,44 +60,36 @@ class NoRepeats:
 
 
 @dataclass(frozen=True)
-class NoThingTwice:
-    """As in "a cat and two cats". A noun that only described another, as in "a baseball bat", may
-    come again."""
+class Within:
+    """No token from this one on, where the copied names begin."""
 
-    forms: np.ndarray  # (V, F) each noun's token and those of its other forms; -1 for other words
-    demanded: Sequence[int] = ()  # by the user, and so never ruled out
+    known: int
 
     def __call__(self, log_probs: LogProbs, said: Prefixes) -> None:
-        forms = self.forms[np.where(said.tokens < len(self.forms), said.tokens, START)]
-        is_noun = forms[:, :, 0] >= 0
-        is_noun[:, :-1] &= ~is_noun[:, 1:]
-        beams, places = is_noun.nonzero()
-        beams, banned = beams.repeat(forms.shape[2]), forms[beams, places].ravel()
-        free = ~np.isin(banned, self.demanded)
-        log_probs[beams[free], banned[free]] = -math.inf
+        log_probs[:, self.known :] = -math.inf
 
 
 @dataclass(frozen=True)
-class NoStutter:
-    """As in "a white white door", or "a red and red bus"."""
+class Offered:
+    """Of the names that follow the `known` tokens, only those that each input is offered."""
 
-    joins: Sequence[int]
+    known: int
+    offers: np.ndarray  # (P, C)
 
     def __call__(self, log_probs: LogProbs, said: Prefixes) -> None:
-        if said.time:
-            log_probs[np.arange(len(said.tokens)), said.tokens[:, -1]] = -math.inf
-        if said.time > 1:
-            beams = np.flatnonzero(np.isin(said.tokens[:, -1], self.joins))
-            log_probs[beams, said.tokens[beams, -2]] = -math.inf
+        beams, places = (self.offers[said.inputs] == 0).nonzero()
+        log_probs[beams, self.known + places] = -math.inf
 
 
 @dataclass(frozen=True)
-class NoEndAfter:
+class Once:
+    """None of these tokens comes twice."""
+
     tokens: Sequence[int]
 
     def __call__(self, log_probs: LogProbs, said: Prefixes) -> None:
-        if said.time:
-            log_probs[np.flatnonzero(np.isin(said.tokens[:, -1], self.tokens)), END] = -math.inf
+        beams, places = np.isin(said.tokens, self.tokens).nonzero()
+        log_probs[beams, said.tokens[beams, places]] = -math.inf
 
 
 @dataclass(frozen=True)
@@ -119,8 +111,18 @@ class Ban:
     phrases: Sequence[Sequence[int]]
 
     def __call__(self, log_probs: LogProbs, said: Prefixes) -> None:
+        latest = {*said.tokens[:, -1:].ravel().tolist()}
+        for start, lasts in self._by_start.items():
+            if latest.issuperset(start[-1:]):
+                beams = np.flatnonzero(ends_with(said.tokens, start))
+                log_probs[beams.repeat(len(lasts)), np.tile(lasts, len(beams))] = -math.inf
+
+    @cached_property
+    def _by_start(self) -> dict[tuple[int, ...], list[int]]:
+        found: dict[tuple[int, ...], list[int]] = {}
         for *start, last in self.phrases:
-            log_probs[np.flatnonzero(ends_with(said.tokens, start)), last] = -math.inf
+            found.setdefault(tuple(start), []).append(last)
+        return found
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
 """Batched beam search, over any runtime that can step a decoder."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -38,14 +37,7 @@ class Hypothesis(NamedTuple):
     gates: np.ndarray  # (T, 1) β, or (T, 0) from a model with no gate
     log_prob: float  # with the end token, if it has one
     truncated: bool
-
-    def shortened(self, length: int) -> "Hypothesis":
-        """Its first tokens. The end token keeps the probability that it had."""
-        if length >= len(self.tokens):
-            return self
-        log_prob = self.log_prob - float(self.log_probs[length:].sum())
-        steps = self.log_probs[:length], self.maps[:length], self.gates[:length]
-        return Hypothesis(self.tokens[:length], *steps, log_prob, False)
+    usable: float | None = None  # the chance that a person would publish it, from a verifier
 
 
 class Beams(NamedTuple):
@@ -76,7 +68,6 @@ def beam_search(
     top: int | None = None,
     required: Required = NOTHING_REQUIRED,
     stop_early: bool = False,
-    merits: np.ndarray | None = None,
 ) -> list[list[Hypothesis]]:
     """Up to K captions, or `top`, for each input, best first by log p / T^length_penalty.
 
@@ -84,8 +75,6 @@ def beam_search(
     set aside and its beam stays closed, so width 1 is greedy, and an input is done once K have
     ended. Truncated captions rank last. They are the beams that are open after `max_words` steps
     or, with `stop_early`, every beam ended at each step, so that the best place to stop is found.
-
-    Given `merits`, (inputs, V), a caption's score gains the mean of those that are not negative.
     """
     width = config.beam_size * (required.last_bank + 1)
     count = stepper.start(width)
@@ -122,8 +111,7 @@ def beam_search(
         if not going.any():
             break
     cut = cut or [beams.where(required.met(beams.tokens))]
-    score = partial(_scores, config.length_penalty, merits)
-    return _ranked(ended, cut, stepper, count, score, top or config.beam_size)
+    return _ranked(ended, cut, stepper, count, config.length_penalty, top or config.beam_size)
 
 
 def _candidates(
@@ -158,26 +146,17 @@ def _prune(
     return groups[order] * config.beam_size + ranks[kept], rows[order], columns[order]
 
 
-def _scores(penalty: float, merits: np.ndarray | None, beams: Beams) -> np.ndarray:
-    scores = beams.totals.astype(float) / beams.tokens.shape[1] ** penalty
-    if merits is None:
-        return scores
-    known = np.where(beams.tokens < merits.shape[1], beams.tokens, END)  # not a user's new word
-    own = merits[beams.inputs[:, None], known]
-    return scores + own.clip(min=0).sum(1) / (own >= 0).sum(1).clip(min=1)
-
-
 def _ranked(
     ended: list[Beams],
     cut: list[Beams],
     stepper: Stepper,
     count: int,
-    score: Callable[[Beams], np.ndarray],
+    length_penalty: float,
     top: int,
 ) -> list[list[Hypothesis]]:
     entries: list[list[tuple[bool, float, Beams, int]]] = [[] for _ in range(count)]
     for truncated, beams in (*((False, each) for each in ended), *((True, each) for each in cut)):
-        scores = score(beams)
+        scores = beams.totals.astype(float) / beams.tokens.shape[1] ** length_penalty
         for row in np.flatnonzero(np.isfinite(scores)).tolist():
             entries[beams.inputs[row]].append((truncated, -scores[row], beams, row))
     maps, gates = stepper.glimpses()

@@ -1,28 +1,13 @@
-"""What a user can demand of a caption, and the filters that meet those demands."""
+"""What a user can demand of a caption."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import count, product
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import product
 
-import numpy as np
-
-from captioner.config import MAX_CHARACTERS, MAX_WORDS, SearchConfig
-from captioner.decoding.constraints import Required
-from captioner.decoding.filters import (
-    After,
-    Ban,
-    Filter,
-    Force,
-    MinLength,
-    Suppress,
-    standard_filters,
-)
-from captioner.decoding.new_words import OnlyInPhrase, WithNewWords
-from captioner.decoding.search import Hypothesis, Stepper, beam_search
+from captioner.config import MAX_CHARACTERS, MAX_WORDS
 from captioner.errors import UsageError, refuse
-from captioner.text.english import BEFORE_A_NAME, forms, nouns
-from captioner.text.tokenizers import UNKNOWN, Tokenized, Tokenizer
+from captioner.text.english import forms
+from captioner.text.people import GENDERED, GUESSING, guesses
 from captioner.text.words import fold, split_words
 
 MAX_INCLUDED = 16  # words in all: each adds a bank of beams
@@ -40,6 +25,8 @@ class Steering:
     exclude: tuple[Phrase, ...] = ()  # folded, and in every form
     min_words: int = 0
     max_words: int | None = None
+    style: str | None = None  # the model's first, if none is named
+    neutral: bool = False
 
     @classmethod
     def of(
@@ -49,6 +36,8 @@ class Steering:
         exclude: str | Iterable[str] | None = None,
         min_words: int | None = None,
         max_words: int | None = None,
+        style: str | None = None,
+        neutral: bool = False,
     ) -> "Steering":
         for name, number, least in (("min", min_words, 0), ("max", max_words, 1)):
             if number is not None and number not in range(least, MAX_WORDS + 1):
@@ -60,7 +49,7 @@ class Steering:
         # The longest first, since one that is within the prefix or another phrase comes free.
         kept: list[Phrase] = []
         for phrase in sorted(wanted, key=len, reverse=True):
-            if not any(_within(phrase, other) for other in (start, *kept)):
+            if not any(within(phrase, other) for other in (start, *kept)):
                 kept.append(phrase)
         banned = {
             (*map(fold, phrase[:-1]), form): " ".join(phrase)
@@ -68,7 +57,7 @@ class Steering:
             for form in sorted(forms(fold(phrase[-1])))
         }
         for own, (form, typed) in product((start, *kept), banned.items()):
-            if _within(form, own):
+            if within(form, own):
                 raise UsageError(f"cannot both say {' '.join(own)!r} and exclude {typed!r}")
         needed, most = sum(map(len, (start, *kept))), max_words or MAX_WORDS
         refuse(
@@ -83,21 +72,25 @@ class Steering:
                 ),
             ]
         )
-        return cls(start, tuple(kept), tuple(banned), int(min_words or 0), max_words and int(most))
+        limits = int(min_words or 0), max_words and int(most)
+        return cls(start, tuple(kept), tuple(banned), *limits, style, bool(neutral))
 
-    def allows(self, words: Sequence[str]) -> bool:
-        """Whether a finished caption meets the demands."""
-        own = tuple(words)
-        return (
-            own[: len(self.prefix)] == self.prefix
-            and all(_within(phrase, own) for phrase in self.include)
-            and not any(_within(phrase, own) for phrase in self.exclude)
-            and self.min_words <= len(own) <= (self.max_words or len(own))
-        )
+    def forbidden(self, discreet: bool) -> list[Phrase]:
+        """What is excluded, and what a neutral or discreet caption lacks unless the user says it."""
+        unsaid = [*((word,) for word in GENDERED if self.neutral), *(GUESSING if discreet else ())]
+        demanded = [own for own in (self.prefix, *self.include) if own]
+        free = (own for own in unsaid if not any(within(own, other) for other in demanded))
+        return [*self.exclude, *free]
 
-    def expected(self, shares: Mapping[str, float]) -> dict[str, float]:
+    def expected(self, shares: Mapping[str, float], discreet: bool) -> dict[str, float]:
         """The words to expect of a photo, as the user corrects the model."""
-        allowed = {word: share for word, share in shares.items() if (word,) not in self.exclude}
+
+        def allows(words: Phrase) -> bool:
+            gendered = self.neutral and not GENDERED.isdisjoint(words)
+            excluded = any(within(phrase, words) for phrase in self.exclude)
+            return not (gendered or excluded or (discreet and guesses(words)))
+
+        allowed = {text: share for text, share in shares.items() if allows((*text.split(),))}
         return allowed | {" ".join(phrase): 1.0 for phrase in self.include}
 
 
@@ -113,64 +106,5 @@ def _phrases(name: str, given: str | Iterable[str] | None, limit: int) -> list[P
     return [*phrases.values()]
 
 
-def _within(part: Phrase, whole: Phrase) -> bool:
+def within(part: Phrase, whole: Phrase) -> bool:
     return f" {fold(' '.join(part))} " in f" {fold(' '.join(whole))} "
-
-
-class Steerer:
-    """The demands in one model's tokens. A word that it lacks is one of the `new` tokens."""
-
-    def __init__(self, steering: Steering, tokenizer: Tokenizer) -> None:
-        self.steering, self.tokenizer, numbers = steering, tokenizer, count(len(tokenizer))
-
-        def numbered(words: Phrase) -> Tokenized:
-            text = tokenizer.encode(words)
-            return text._replace(tokens=[next(numbers) if t == UNKNOWN else t for t in text.tokens])
-
-        self.prefix, *self.phrases = map(numbered, (steering.prefix, *steering.include))
-        self.new = range(len(tokenizer), next(numbers))
-        excluded = (tokenizer.encode(words).tokens for words in steering.exclude)
-        self.excluded = [tokens for tokens in excluded if UNKNOWN not in tokens]
-
-    def search(
-        self,
-        stepper: Stepper,
-        config: SearchConfig,
-        top: int,
-        filters: Sequence[Filter] = (),
-        merits: np.ndarray | None = None,
-    ) -> list[list[Hypothesis]]:
-        steering, start, known = self.steering, self.prefix.tokens, len(self.tokenizer)
-        required = Required([phrase.tokens for phrase in self.phrases])
-        free = [*standard_filters(config, self.tokenizer), *filters]
-        free.append(MinLength(steering.min_words))
-        free += [Ban(self.excluded), Suppress([token for token in start if token >= known])]
-        needed = len(start) + required.last_bank
-        tight = (steering.max_words or math.inf) < needed + len(self.phrases)
-        links = {*self.tokenizer.encode(BEFORE_A_NAME).tokens} - {UNKNOWN}
-        for words, tokens, _ in self.phrases:
-            if max(tokens) >= known:
-                # It may follow the prefix too, and a tight limit may leave no room for a link.
-                is_name = words[0][0].isupper() and links and not tight
-                after = [*links, *start[-1:]] if is_name else None
-                free.append(OnlyInPhrase(tokens, self.new, after))
-        if self.new:
-            heads = [text.tokens[-1] for text in (self.prefix, *self.phrases) if text.tokens]
-            stand_ins = self.tokenizer.encode(nouns(self.tokenizer.vocabulary)).tokens
-            stepper = WithNewWords(stepper, self.new, [t for t in heads if t >= known], stand_ins)
-        # The model's own limit leaves room for what is demanded. One more step takes the end token.
-        roomy = config.max_words + max(needed, steering.min_words)
-        config = replace(config, max_words=steering.max_words + 1 if steering.max_words else roomy)
-        rules: list[Filter] = [Force(start), After(len(start), free)]
-        return beam_search(stepper, config, rules, top, required, bool(steering.max_words), merits)
-
-    def decode(self, tokens: Sequence[int]) -> Tokenized:
-        """With the user's words as the user wrote them."""
-        text = self.tokenizer.decode([UNKNOWN if token in self.new else token for token in tokens])
-        for words, own, _ in (self.prefix, *self.phrases):
-            places = (
-                i for i, s in enumerate(text.spans) if [*tokens[s.start :]][: len(own)] == own
-            )
-            first = next(places, 0)
-            text.words[first : first + len(words)] = words
-        return text

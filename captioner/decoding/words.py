@@ -33,6 +33,8 @@ class Result:
     truncated: bool = field(default=False, repr=False)
     """Whether the limit on its length cut it off."""
     _expected: Mapping[str, float] = field(default_factory=dict, repr=False, kw_only=True)
+    _things: Sequence[str] | None = field(default=None, repr=False, kw_only=True)
+    _usable: float | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def text(self) -> str:
@@ -41,11 +43,16 @@ class Result:
     @cached_property
     def keywords(self) -> list[str]:
         """Up to ten, likeliest first."""
-        return keywords(self.words, self._expected)
+        return keywords(self.words if self._things is None else self._things, self._expected)
 
     @property
     def confidence(self) -> float:
-        """From 0 to 1: the geometric mean probability of the words and the end of the text."""
+        """From 0 to 1: the chance that a person would publish the text as it is.
+
+        A model with no verifier gives the geometric mean probability of its words and their end.
+        """
+        if self._usable is not None:
+            return self._usable
         return math.exp(self.log_prob / (len(self.words) + 1))
 
 
@@ -59,6 +66,7 @@ def by_word(found: Hypothesis, text: Tokenized) -> dict[str, Any]:
         "unknown": text.unknown,
         "gates": text.by_word(found.gates).ravel().tolist(),
         "truncated": found.truncated,
+        "_usable": found.usable,
     }
 
 

@@ -47,6 +47,8 @@ class Siglip(Encoder):
         return torch.bfloat16 if rounds else probe.dtype
 
     def in_float32(self) -> Self:
+        if not has_bfloat16(torch.device("cpu")) and self.trunk.head.probe.dtype == torch.float32:
+            return self.cpu()
         exact = type(self)(self.config, self.origin, self.weights)
         exact.rounds = False
         return exact

@@ -15,7 +15,7 @@ from captioner.data.instances import instance_files
 from captioner.errors import CaptionerError, UsageError
 from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
-from captioner.runtime.choice import choose_model
+from captioner.formats.paths import DEFAULT
 
 
 def evaluate(
@@ -55,7 +55,7 @@ def evaluate(
         raise UsageError(f"{results}: already exists and is not captioner's; add --overwrite")
     saved = None
     if predictions is None:
-        saved = Checkpoint.load(choose_model(checkpoint or None, encoder_weights))
+        saved = Checkpoint.load(checkpoint or DEFAULT)
     config = (saved.config if saved else Config()).updated({"data.limit": limit or 0})
     search = config.searching(**changes)
     if labels and config.task == "translation":

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from captioner import files
-from captioner.config import Config
+from captioner.config import RETIRED, Config
 from captioner.errors import CaptionerError, UsageError
 from captioner.formats import tensors
 from captioner.formats.paths import find_checkpoint, is_exported
@@ -17,7 +17,15 @@ from captioner.formats.tensors import NEWER, RENAMED_IN_2, Arrays, Format, prefi
 from captioner.text.lexicon import Lexicon
 from captioner.text.tokenizers import SPECIALS, TOKENIZERS, Tokenizer
 
-FORMAT = Format("checkpoint", 3, {2: RENAMED_IN_2})
+FORMAT = Format("checkpoint", 4, {2: RENAMED_IN_2})
+
+
+class Labels(NamedTuple):
+    """What a model has learnt from its data's other columns."""
+
+    styles: tuple[str, ...] = ()  # the first is the default
+    kinds: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ class Checkpoint:
     training: Mapping[str, Any] = field(default_factory=dict)  # the data, epoch and scores
     name: str = ""  # the file that it was read from, for messages
     lexicon: Lexicon | None = None
+    labels: Labels = Labels()
 
     @property
     def parameters(self) -> int:
@@ -65,6 +74,7 @@ class Checkpoint:
             "tokenizer": {"name": self.tokenizer.name, "settings": self.tokenizer.settings},
             "encoders": [self.encoder] if self.encoder else [],
             "training": self.training,
+            "labels": self.labels._asdict(),
             **({"names": self.lexicon.words[len(self.tokenizer) :]} if self.lexicon else {}),
         }
 
@@ -101,14 +111,16 @@ class Checkpoint:
             words = [*tokenizer.vocabulary, *header["names"]]
             lexicon = Lexicon.checked(words, under("lexicon.", arrays))
         parts = source, encoder, stored, weights, training
-        return cls(config, tokenizer, *parts, str(path), lexicon)
+        labels = Labels(**{k: tuple(map(str, own)) for k, own in header.get("labels", {}).items()})
+        return cls(config, tokenizer, *parts, str(path), lexicon, labels)
 
 
 def read_config(header: Mapping[str, Any], path: Path) -> Config:
     """A setting that the file lacks takes its default."""
-    if not header["config"].keys() <= Config().settings().keys():
+    settings = {key: value for key, value in header["config"].items() if key not in RETIRED}
+    if not settings.keys() <= Config().settings().keys():
         raise CaptionerError(f"{path}: {NEWER}")
-    return Config().updated(header["config"])
+    return Config().updated(settings)
 
 
 def _vocabulary(words: list[str]) -> tuple[str, ...]:

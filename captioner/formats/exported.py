@@ -19,7 +19,7 @@ from captioner.formats.tensors import METADATA_KEY, NEWER
 if TYPE_CHECKING:
     from onnx import GraphProto, ModelProto, TensorProto
 
-VERSION = 1
+VERSION = 2
 CHECKPOINT = "checkpoint.safetensors"
 LARGE = 1024  # bytes: a smaller weight stays in its graph
 ALIGNED = 64  # bytes
@@ -56,6 +56,8 @@ def unpacked(path: Path) -> dict[str, bytes]:
             for tensor in graph.graph.initializer:
                 if tensor.doc_string:
                     tensor.raw_data = shared[tensor.doc_string].raw_data
+            if name == "step" and entry["version"] == 1:
+                _without_hints(graph.graph)
             if not name.isidentifier():  # it becomes a file's name
                 raise ValueError(name)
             contents |= weights_apart(name, graph)
@@ -64,6 +66,21 @@ def unpacked(path: Path) -> dict[str, bytes]:
         raise CaptionerError(f"{path}: {cause(error)}") from None
     except (DecodeError, KeyError, TypeError, ValueError, AttributeError):
         raise CaptionerError(f"{path}: damaged, or not written by `captioner export`") from None
+
+
+def _without_hints(step: "GraphProto") -> None:
+    """Version 1's step had hints on its logits as input 4, in the shape of its input 8."""
+    from onnx.helper import make_node
+
+    places = {own.name: int(own.name.removeprefix("in_")) for own in step.input}
+    names = {name: f"in_{place - (place > 4)}" for name, place in places.items()} | {"in_4": "none"}
+    for node in step.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    for value in (*step.input, *step.output):
+        value.name = names.get(value.name, value.name)
+    if "in_4" in places:
+        del step.input[[*places].index("in_4")]
+        step.node.insert(0, make_node("Sub", ["in_7", "in_7"], ["none"]))
 
 
 def weights_apart(name: str, graph: "ModelProto") -> dict[str, bytes]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from captioner.errors import CaptionerError
 
 BEST, STATE, METRICS = "best.safetensors", "state.safetensors", "metrics.jsonl"  # in a run's folder
-DEFAULT, EARLIER_DEFAULT, EARLIER_BEST = "best", "soft", "best-1"  # bundled models
+DEFAULT = "best"  # of the bundled models
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the bundled models inside the package; a checkout holds them beside it.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tomli_w
 
-from captioner.config import Config, flatten
+from captioner.config import RETIRED, Config, flatten
 from captioner.errors import CaptionerError, UsageError, cause
 from captioner.files import PathLike
 
@@ -35,7 +35,8 @@ def load_recipe(name_or_path: PathLike, base: Config | None = None) -> Config:
         tables = tomllib.loads(text)
         if tables.pop("version", VERSION) != VERSION:
             raise UsageError("written for a newer captioner; upgrade to use it")
-        return (base or Config()).updated(flatten(tables))
+        settings = {key: value for key, value in flatten(tables).items() if key not in RETIRED}
+        return (base or Config()).updated(settings)
     except (ValueError, UsageError) as error:
         raise UsageError(f"{path}: {error}") from None
     except RecursionError:

@@ -1,6 +1,6 @@
 """All that a run needs to go on from where it stopped, other than its data."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from captioner.formats.checkpoint import Checkpoint, read_config
 from captioner.formats.tensors import RENAMED_IN_2, Arrays, Format, prefixed, under
 
 RENAMED_IN_3 = {"objective.baseline": "objective.hard.baseline"}
-FORMAT = Format("run state", 4, {2: RENAMED_IN_2, 3: RENAMED_IN_3})
+FORMAT = Format("run state", 5, {2: RENAMED_IN_2, 3: RENAMED_IN_3})
 PARENT = "starting model"  # in a fingerprint: the digest of --init-from, or ""
 
 
@@ -38,6 +38,7 @@ class RunState:
     arrays: Arrays  # the weights in full precision, the optimiser and the random states
     # The words, and the encoder as the run began with it. Versions 1 and 2 lack them.
     origin: Checkpoint | None
+    newer: Collection[str] = ()  # the settings that did not exist when it was saved
 
     def save(self, path: Path) -> None:
         assert self.origin
@@ -54,4 +55,6 @@ class RunState:
                 origin = Checkpoint.parse(under("origin/", arrays), header, path)
             fingerprint = {PARENT: ""} | header["fingerprint"]
             progress = Progress(**header["progress"])
-            return cls(read_config(header, path), fingerprint, progress, arrays, origin)
+            config = read_config(header, path)
+            newer = config.settings().keys() - header["config"].keys()
+            return cls(config, fingerprint, progress, arrays, origin, newer)

@@ -90,7 +90,7 @@ def _last_words(
     packed, run, steps = _read(model, location, features, [[words] for words in captions])
     last = [words[-1] for (words,) in steps]
     chosen = np.concatenate(last)
-    likeness = run.memory.likeness_at(packed.rows[chosen])
-    log_probs = model.decoder.logits(run.mixed[chosen], likeness).log_softmax(1)
+    memory = run.memory.rows(packed.rows[chosen])
+    log_probs = model.decoder.logits(run.mixed[chosen], memory).log_softmax(1)
     said = log_probs.gather(1, packed.targets[chosen, None])[:, 0]
     return torch.stack([word.sum() for word in said.split([*map(len, last)])])

@@ -1,5 +1,6 @@
 """The one decoder loop. Each paper's `step` and `mix` are in steps.py; search calls the same."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -13,9 +14,12 @@ from captioner.model.hard import LOCATE, Locate, expectation
 from captioner.model.heads import Head
 from captioner.model.lexical import Evidence, Grounder
 from captioner.model.memory import Features, Inputs, Memory
-from captioner.model.namer import Namer
 from captioner.model.packing import Packed
+from captioner.model.pointer import Candidates, Pointer
 from captioner.model.speedups import Dropout, Linear, SharedDropout, linear
+from captioner.model.tagger import Tagger
+from captioner.model.verifier import Verifier
+from captioner.text.prompts import FITS, Prompt
 
 
 class State(NamedTuple):
@@ -74,7 +78,10 @@ class Decoder(nn.Module):
         nn.init.normal_(self.embedding.weight, std=embedding**-0.5)
         self.evidence: Evidence | None = None  # these come with a word bank
         self.grounder: Grounder | None = None
-        self.namer: Namer | None = None
+        self.pointer: Pointer | None = None
+        self.verifier: Verifier | None = None
+        self.style: Linear | None = None  # these come with the data's labels
+        self.tagger: Tagger | None = None
 
     @property
     def feed_size(self) -> int:
@@ -95,26 +102,60 @@ class Decoder(nn.Module):
         """How this model reads the annotations when it decodes: only a hard one has a choice."""
         return LOCATE[rule] if self.design.hard else expectation
 
-    def start(self, inputs: Inputs, slots: Tensor, width: int) -> tuple[Memory, State]:
+    def prompt(self, inputs: Inputs) -> Prompt:
+        """What the decoder is told by default: its first style, and the names that it retrieves."""
+        values = inputs.values if isinstance(inputs, Features) else inputs
+        none = torch.zeros(values.shape[0], 0, dtype=torch.long, device=values.device)
+        columns = torch.arange(self.style.in_features if self.style else 0, device=values.device)
+        manner = (columns == 1).float().expand(values.shape[0], -1)
+        if not self.pointer:
+            return Prompt(manner, none, none, none.float()[..., None].expand(-1, -1, FITS))
+        with torch.autocast(values.device.type, enabled=False):
+            return Prompt(manner, *self.pointer.retriever(values[:, -1]))
+
+    def start(
+        self, inputs: Inputs, slots: Tensor, width: int, prompt: Prompt | None = None
+    ) -> tuple[Memory, State]:
         """Do each input's work once. h_0 and c_0 come from the summary, as in Xu §3.1.2."""
         annotations, summary, shape, mask = self.annotate(inputs)
-        keys = self.attention.keys(annotations)
-        likeness, size = None, self.config.state_size
+        keys, prompt = self.attention.keys(annotations), prompt or self.prompt(inputs)
+        memory = Memory(annotations, summary, shape, mask, keys, slots, width)
         if self.evidence and isinstance(inputs, Features):
-            likeness = self.evidence.likeness(inputs)
-        memory = Memory(annotations, summary, shape, mask, keys, slots, width, likeness)
+            memory = replace(memory, likeness=self.evidence.likeness(inputs))
+        if self.pointer:
+            candidates, gist = self.pointer(prompt, self.embedding)
+            memory, summary = replace(memory, candidates=candidates), summary + gist
+        size, from_mean = self.config.state_size, self.cell.from_mean
         hidden, cell = (both := self.initial_state(summary))[:, :size], both[:, size:]
-        from_mean = self.cell.from_mean
         bias = from_mean(summary) if from_mean else hidden.new_zeros(hidden.shape[0], 1)
+        if self.style:
+            bias = bias + self.style(prompt.manner)
         feed = hidden.new_zeros(hidden.shape[0], self.feed_size)
         return memory, State(*map(memory.by_row, (hidden, cell.float(), bias, feed)))
 
-    def embed(self, tokens: Tensor) -> Word:
-        embedded = self.word_dropout(self.embedding(tokens))
+    def embed(self, tokens: Tensor, memory: Memory) -> Word:
+        """One token for each of the memory's rows. A copied name is read by its own embedding."""
+        known = self.embedding.num_embeddings
+        embedded = self.embedding(tokens.clamp(max=known - 1))
+        if memory.candidates:
+            names = Candidates(*memory.candidates).embedded
+            places = memory.owners * names.shape[1] + (tokens - known).clamp(min=0)
+            copies = names.flatten(0, 1).index_select(0, places)
+            embedded = torch.where(tokens[:, None] < known, embedded, copies)
+        embedded = self.word_dropout(embedded)
         return Word(embedded, self.cell.from_word(embedded), self.attention.cue(embedded))
 
-    def logits(self, mixed: Tensor, likeness: Tensor | None = None) -> Tensor:
-        """Their softmax is p(y_t | a, y_<t), (N, V): L_o in Xu Eq. 7, and W_s in Luong Eq. 6."""
+    def logits(self, mixed: Tensor, memory: Memory) -> Tensor:
+        """Their softmax is p(y_t | a, y_<t), over the V tokens and any C names: (N, V + C)."""
+        likeness = None if memory.likeness is None else memory.by_row(memory.likeness)
+        logits = self._word_logits(mixed, likeness)
+        if not self.pointer:
+            return logits
+        _, keys, links = memory.candidates
+        return self.pointer.logits(logits, mixed, memory.by_row(keys), memory.by_row(links))
+
+    def _word_logits(self, mixed: Tensor, likeness: Tensor | None) -> Tensor:
+        """L_o in Xu Eq. 7, and W_s in Luong Eq. 6: (N, V)."""
         weight = (self.output or self.embedding).weight
         logits = linear(self.dropout(mixed), weight, self.output_bias)
         if self.evidence and likeness is not None:
@@ -125,12 +166,14 @@ class Decoder(nn.Module):
         """log p(y | z): the output layer with no state and no last token, (N, V)."""
         hidden = context.new_zeros(context.shape[0], self.config.state_size)
         mixed = self.mix(context.new_zeros(()), hidden, context)
-        return self.logits(mixed, likeness).log_softmax(1)
+        return self._word_logits(mixed, likeness).log_softmax(1)
 
-    def forward(self, inputs: Inputs, captions: Packed, locate: Locate) -> Unrolled:
+    def forward(
+        self, inputs: Inputs, captions: Packed, locate: Locate, prompt: Prompt | None = None
+    ) -> Unrolled:
         """Teacher forcing: each step is given the caption's own last token."""
-        memory, state = self.start(inputs, captions.slots, captions.width)
-        words, running = self.embed(captions.inputs), memory
+        memory, state = self.start(inputs, captions.slots, captions.width, prompt)
+        words, running = self.embed(captions.inputs, memory.rows(captions.rows)), memory
         hiddens, glimpses = [], []
         for t, parts in enumerate(zip(*(p.split(captions.sizes) for p in words), strict=True)):
             if (size := captions.sizes[t]) < len(state.hidden):

@@ -57,7 +57,7 @@ class Memory:
     slots: Tensor  # (N,) each row's place in a P × width table
     width: int
     likeness: Tensor | None = None  # (P, V) of each photo to each word, with a word bank
-    hints: Tensor | None = None  # (P, V) on the logits of a search, from a namer
+    candidates: tuple[Tensor, ...] = ()  # a pointer's `Candidates`
 
     @property
     def owners(self) -> Tensor:
@@ -71,10 +71,6 @@ class Memory:
         """A copy of each row's input's values: (P, ...) to (N, ...)."""
         # The gradient of plain indexing would sum in no fixed order across threads.
         return values.index_select(0, self.owners)
-
-    def likeness_at(self, rows: Tensor | slice = slice(None)) -> Tensor | None:
-        """That of each of those rows' photos."""
-        return None if self.likeness is None else self.rows(rows).by_row(self.likeness)
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         """Σ_i w_i a_i, (N, L) to (N, D)."""

@@ -20,6 +20,7 @@ class Packed:
     inputs: Tensor  # (W,) y_{t-1}
     targets: Tensor  # (W,) y_t
     rows: Tensor  # (W,) the row that each step belongs to
+    times: Tensor  # (W,) t
     real: Tensor  # (W,) 1, or 0 for a step of padding
     sizes: list[int]
     lengths: Tensor  # (N,) T, which counts the end token
@@ -62,6 +63,7 @@ def pack(captions: Sequence[Sequence[Sequence[int]]], steps: int | None = None) 
         inputs=torch.from_numpy(tokens[:-1][running]),
         targets=torch.from_numpy(tokens[1:][running]),
         rows=torch.tensor(running.nonzero()[1]),
+        times=torch.tensor(running.nonzero()[0]),
         real=torch.from_numpy(real[running]),
         sizes=running.sum(1).tolist(),
         lengths=torch.from_numpy(lengths),

@@ -64,27 +64,26 @@ class SharedDropout(Dropout):
         return values * super().forward(torch.ones_like(values[:, :1]))
 
 
-def target_and_mean(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Of log softmax(logits), the target's entry and the mean of all: (W, V) to (W,) each.
+def picked_and_mean(logits: Tensor, picks: Tensor) -> tuple[Tensor, Tensor]:
+    """Of log softmax(logits), (W, V): the entries `picks`, (W, k), and the mean of all, (W,).
 
     The gradient is made in place, where autograd would fill four more (W, V) tensors.
     """
-    return _TargetAndMean.apply(logits, targets)  # type: ignore[no-untyped-call, unused-ignore]
+    return _PickedAndMean.apply(logits, picks)  # type: ignore[no-untyped-call, unused-ignore]
 
 
-class _TargetAndMean(torch.autograd.Function):
+class _PickedAndMean(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, logits: Tensor, picks: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = logits.log_softmax(1)
-        ctx.save_for_backward(log_probs, targets)
-        mean = log_probs.sum(1).float() / logits.shape[1]
-        return log_probs[torch.arange(len(targets), device=targets.device), targets].float(), mean
+        ctx.save_for_backward(log_probs, picks)
+        return log_probs.gather(1, picks).float(), log_probs.sum(1).float() / logits.shape[1]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
         """∂ log p_y / ∂ logit_k = [k = y] − p_k, and the mean's is 1 / V − p_k."""
-        log_probs, targets = ctx.saved_tensors
-        of_target, of_mean = (grad[:, None].to(log_probs.dtype) for grad in grads)
-        result = log_probs.exp_().mul_(-of_target - of_mean).add_(of_mean / log_probs.shape[1])
-        result[torch.arange(len(targets), device=targets.device), targets] += of_target[:, 0]
-        return result, None
+        log_probs, picks = ctx.saved_tensors
+        of_picks, of_mean = (own.to(log_probs.dtype) for own in (grads[0], grads[1][:, None]))
+        total = of_picks.sum(1, keepdim=True) + of_mean
+        result = log_probs.exp_().mul_(-total).add_(of_mean / log_probs.shape[1])
+        return result.scatter_add_(1, picks, of_picks), None

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from captioner.encoders.table import SIGLIP, SIGLIP_PATCH, find_encoder
+from captioner.encoders.table import SIGLIP_PATCH
 from captioner.errors import UsageError
 from captioner.formats import exported
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.paths import file_digest
 from captioner.model.family import design
-from captioner.runtime.graph_cache import Graphs, Session, engines, short_hash
+from captioner.runtime.graph_cache import Graphs, Session, short_hash
 from captioner.runtime.runner import Runner
+from captioner.text.prompts import Prompt
 
-FEW = 32  # photos, which take less time than importing torch does
 BRIEF = 2  # photos, which take less time than rearranging an encoder's weights does
 
 
@@ -61,32 +61,29 @@ class Engine(Runner):
     def encode(self, pixels: np.ndarray, *kept: np.ndarray) -> np.ndarray:
         return encoded(self.encoder, pixels, *kept)
 
-    def stepper(
-        self, inputs: np.ndarray, location: str, hints: np.ndarray | None = None
-    ) -> "EngineStepper":
+    def stepper(self, inputs: np.ndarray, location: str, prompt: Prompt) -> "EngineStepper":
         if not can_locate(self.checkpoint, location):
             raise UsageError(f"an exported hard model reads its likeliest cell, not the {location}")
-        none = np.zeros((len(inputs), len(self.tokenizer)), np.float32)
-        return EngineStepper(self.parts, inputs, none if hints is None else hints)
+        return EngineStepper(self.parts, inputs, prompt)
 
     def run(self, part: str, inputs: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
         return self.parts[part](inputs, *arrays)
 
 
 class EngineStepper:
-    def __init__(self, parts: Graphs, features: np.ndarray, hints: np.ndarray) -> None:
-        self.parts, self.features, self.hints = parts, features, hints
+    def __init__(self, parts: Graphs, features: np.ndarray, prompt: Prompt) -> None:
+        self.parts, self.features, self.prompt = parts, features, prompt
 
     def start(self, width: int) -> int:
-        found = self.parts["start"](self.features)
-        self.width, self.memory = width, found[:4]
-        self.state = [part.repeat(width, 0) for part in found[4:]]
+        found = self.parts["start"](self.features, *self.prompt)
+        self.width, self.memory = width, found[:-4]
+        self.state = [part.repeat(width, 0) for part in found[-4:]]
         self.seen: list[tuple[np.ndarray, np.ndarray]] = []
         return len(self.features)
 
     def step(self, slots: np.ndarray, parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         state = (part[parents] for part in self.state)
-        given = len(self.seen), self.width, slots, tokens, self.hints, *self.memory, *state
+        given = len(self.seen), self.width, slots, tokens, *self.memory, *state
         log_probs, maps, gates, *self.state = self.parts["step"](*given)
         self.seen.append((maps, gates))
         return log_probs
@@ -126,27 +123,20 @@ def encoded(encoder: Session, pixels: np.ndarray, kept: np.ndarray | None = None
     return np.concatenate([encoder(photo[None], kept)[0] for photo in pixels])
 
 
-def has_encoder(saved: Checkpoint) -> bool:
-    return any(engines().glob(f"{_encoder_name(saved.encoder)}*/manifest.json"))
-
-
 def can_locate(saved: Checkpoint, location: str) -> bool:
     return location == "likeliest" or not design(saved.config.model).hard
 
 
-def is_faster(saved: Checkpoint, photos: int, device: str, fast: bool) -> bool:
-    """Than torch, which must not be imported to find that out."""
-    if device not in ("auto", "cpu"):
-        return False
-    if fast or photos <= FEW:
-        return True
+def means_cpu(device: str) -> bool:
+    """Told without torch, which takes longer to import than an engine does to caption a photo."""
     apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
-    if device == "auto" and (apple or shutil.which("nvidia-smi") or shutil.which("rocm-smi")):
-        return False
-    # On a CPU that has bfloat16, torch runs SigLIP in it. ONNX Runtime cannot.
-    cpu = Path("/proc/cpuinfo")
-    halves = cpu.exists() and "avx512_bf16" in cpu.read_text()
-    return not (halves and find_encoder(saved.config.encoder.name).family == SIGLIP)
+    has_gpu = apple or shutil.which("nvidia-smi") or shutil.which("rocm-smi")
+    return device == "cpu" or (device == "auto" and not has_gpu)
+
+
+def is_fast(saved: Checkpoint, fast: bool | None, on_cpu: bool) -> bool:
+    """Unless the user chooses, a CPU runs the encoder as it ran when the model was trained."""
+    return saved.config.data.fast and on_cpu if fast is None else fast
 
 
 def _encoder_name(identity: Mapping[str, Any]) -> str:

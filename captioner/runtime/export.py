@@ -10,13 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from captioner import files
-from captioner.decoding.names import needed
 from captioner.encoders.base import Encoder
 from captioner.encoders.table import mask_side
 from captioner.formats import exported
 from captioner.model.memory import Features
 from captioner.runtime import parts
-from captioner.runtime.fixed_search import PARTS, WINNERS, FixedSearch
+from captioner.runtime.fixed_search import PARTS, FixedSearch
 from captioner.runtime.graphs import Values, Writer
 from captioner.runtime.model import Model
 from captioner.runtime.tracing import decoder_graphs, encoder_graph, traced
@@ -29,9 +28,9 @@ def export(model: Model, encoder: Encoder, fast: bool, path: Path) -> None:
     graphs = {"encoder": encoder_graph(encoder, fast), **decoder_graphs(model, encoder)}
     whole, side, lexicon = _joined(model, encoder, graphs), encoder.config.size, model.lexicon
     words = [*model.tokenizer.vocabulary]
-    if lexicon:
+    if lexicon and model.config.model.names:
         words = [*map(lexicon.spelt, range(2 * len(lexicon.words)))]
-    facts = {"side": str(side), "end": str(END), "vocabulary": json.dumps(words)}
+    facts = {"side": str(side), "resize": encoder.config.resize, "end": str(END), "vocabulary": json.dumps(words)}
     onnx.helper.set_model_props(whole, facts | exported.packed(model.checkpoint, graphs, whole))
     files.write(path, whole.SerializeToString())
 
@@ -49,27 +48,24 @@ def _joined(
 
     # Two photos go through the first step in torch, to give the traces their examples.
     values = torch.zeros(2, rows * columns + encoder.origin.pooled, encoder.width)
-    started = parts.start(model.decoder, Features(values, encoder.grid))
-    slots, *carried = search.start(started[1], *started[4:])
+    prompt = model.decoder.prompt(Features(values, encoder.grid))
+    started = parts.start(model.decoder, Features(values, encoder.grid), *prompt)
+    slots, *carried = search.start(*started[-4:])
     time, width = torch.tensor(0), torch.tensor(config.beam_size)
-    given = time, width, slots, carried[0], started[3], *started[:4], *carried[PARTS:]
+    given = time, width, slots, carried[0], *started[:-4], *carried[PARTS:]
     log_probs, seen, _, *state = parts.step(model.decoder, encoder.grid, *given)
 
     features = _each_photo(writer, graphs["encoder"], np.arange(mask_side(encoder.config) ** 2))
-    first = writer.inline(graphs["start"], [features])
-    hints, naming = first[3], "choose" in graphs  # with no namer, a step ignores its hints
-    if naming:
-        chosen, hints, _ = writer.inline(graphs["choose"], [features, needed(config)])
-    own_slots, *initial = call(
-        writer, search.start, [started[1], *started[4:]], [first[1], *first[4:]]
-    )
+    told = call(writer, lambda own: [prompt.manner[0].expand(own.shape[0], -1)], [values], [features])
+    told += writer.inline(graphs["offer"], [features]) if "offer" in graphs else []
+    first = writer.inline(graphs["start"], [features, *told])
+    own_slots, *initial = call(writer, search.start, [*started[-4:]], first[-4:])
 
     body, names = Writer("step/"), [f"step/in{place}" for place in range(len(carried))]
-    stepping = ["time", width.numpy(), own_slots, names[0], hints, *first[:4], *names[PARTS:]]
+    stepping = ["time", width.numpy(), own_slots, names[0], *first[:-4], *names[PARTS:]]
     found, maps, _, *new = body.inline(graphs["step"], stepping)
-    examples = [time, log_probs, seen, started[3], *carried[:PARTS], *state]
-    stepped = ["time", found, maps, first[3], *names[:PARTS], *new]
-    results = call(body, search.step, examples, stepped)
+    examples = [time, log_probs, seen, *carried[:PARTS], *state]
+    results = call(body, search.step, examples, ["time", found, maps, *names[:PARTS], *new])
     kinds = [(own.numpy().dtype, [None] * own.dim()) for own in carried]
     loop = body.graph(
         {**COUNTERS, **dict(zip(names, kinds, strict=True))},
@@ -80,12 +76,13 @@ def _joined(
     outputs = [f"searched{place}" for place in range(len(carried))]
     writer.several("Loop", [np.int64(config.max_words), True, *initial], outputs, body=loop)
 
-    spelt = tokens = outputs[WINNERS][0]
-    if naming:
-        asked = [features, chosen, writer.node("Unsqueeze", [tokens, [1]])]
-        spelt = writer.node("Squeeze", [*writer.inline(graphs["spell"], asked), [1]])
-    examples = [carried[WINNERS][0].clone(), *carried[WINNERS]]
-    tokens, maps = call(writer, search.finish, examples, [spelt, *outputs[WINNERS]])
+    beams, examples = outputs[1:PARTS], carried[1:PARTS]
+    if "offer" in graphs:
+        beams[1:2] = call(writer, search.spell, [examples[1], prompt.names], [beams[1], told[1]])
+    if "judge" in graphs:
+        beams += writer.inline(graphs["judge"], [features, *beams[1:3]])
+        examples.append(examples[0].clone())
+    tokens, maps = call(writer, search.finish, examples, beams)
     writer.node("Identity", [tokens], "tokens")
     writer.node("Reshape", [maps, [0, 0, rows, columns]], "attention")
     shape = "photos", config.max_words + 1

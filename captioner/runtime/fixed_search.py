@@ -1,7 +1,7 @@
 """The beam search of decoding/search.py in tensors of fixed width, for an exported file's loop.
 
-P photos have K beams each, N = P K rows in all, and a caption has room for T tokens. A closed beam
-keeps its row, with a total of −∞. A test holds this to the very results of the other search.
+P photos have K beams each, N = P K rows in all, and a caption has room for T tokens. A beam that
+has ended keeps its row. A test holds this to the very results of the other search.
 """
 
 import math
@@ -10,127 +10,108 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from captioner.decoding.endings import Endings
+from captioner.decoding.steering import Steering
 from captioner.runtime.runner import Runner
 from captioner.text.tokenizers import END, START, UNKNOWN
 
 CUT = 1e4  # off the score of a truncated caption, which so ranks after any that ended
+ANY = -1  # in a phrase: any token
 
 
 class Beams(NamedTuple):
     last: Tensor  # (N,) each row's last token
     totals: Tensor  # (P, K) log p
-    tokens: Tensor  # (N, T)
-    log_probs: Tensor  # (N, T)
-    maps: Tensor  # (N, T, L)
-    room: Tensor  # (P, 1) the captions that each photo still lacks
-    score: Tensor  # (P, 1) of its best so far
-    best_tokens: Tensor  # (P, T)
-    best_log_probs: Tensor  # (P, T)
-    best_maps: Tensor  # (P, T, L)
+    tokens: Tensor  # (P, K, T)
+    log_probs: Tensor  # (P, K, T)
+    maps: Tensor  # (P, K, T, L)
 
 
 PARTS = len(Beams._fields)
-WINNERS = slice(Beams._fields.index("best_tokens"), PARTS)  # the parts that `finish` takes
 
 
 class FixedSearch:
     def __init__(self, model: Runner, cells: int) -> None:
-        self.config, self.cells, self.words = model.config.search, cells, len(model.tokenizer)
-        tables = model.noun_forms, model.links, model.joins
-        self.forms, self.links, self.joins = (torch.tensor(own).long() for own in tables)
-        self.has_bank = bool(model.lexicon)
-        nouns, openers, least = model.endings.trimming(self.config.trim)
-        self.endings = Endings(torch.tensor(nouns), torch.tensor(openers), least)
+        self.config, self.cells, self.known = model.config.search, cells, len(model.tokenizer)
         self.places = torch.arange(self.config.max_words + 1)  # the last always holds an end token
+        phrases = (model.tokenizer.encode(own) for own in Steering().forbidden(self.config.discreet))
+        banned = [[START], [UNKNOWN], *sorted(own.tokens for own in phrases if not any(own.unknown))]
+        longest = max(map(len, banned))
+        self.banned = torch.tensor([[ANY] * (longest - len(own)) + own for own in banned])
 
-    def start(self, summary: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+    def start(self, *state: Tensor) -> tuple[Tensor, ...]:
         """The slots, then the beams, then the state of each."""
-        photos, width = summary.shape[0], self.config.beam_size
+        photos, width = state[0].shape[0], self.config.beam_size
         slots = torch.arange(photos * width)
-        tokens = (0 * slots + END)[:, None].repeat(1, len(self.places))
-        maps = torch.zeros(photos * width, len(self.places), self.cells)
+        tokens = (0 * slots + END).view(-1, width, 1).repeat(1, 1, len(self.places))
+        maps = torch.zeros(photos, width, len(self.places), self.cells)
         totals = torch.where(slots % width == 0, 0.0, -math.inf).view(-1, width)
-        room, score = tokens[:photos, :1] - END + width, totals[:, :1] - math.inf
-        steps = tokens, 0.0 * tokens, maps
-        best = (part[:photos] for part in steps)
-        beams = Beams(0 * slots + START, totals, *steps, room, score, *best)
+        beams = Beams(0 * slots + START, totals, tokens, 0.0 * tokens, maps)
         return slots, *beams, *(part.index_select(0, slots // width) for part in state)
 
     def step(
-        self, time: Tensor, log_probs: Tensor, seen: Tensor, likeness: Tensor, *carried: Tensor
+        self, time: Tensor, log_probs: Tensor, seen: Tensor, *carried: Tensor
     ) -> tuple[Tensor, ...]:
         """Whether any beam is still open, then the beams, then the state of each."""
         beams, state = Beams(*carried[:PARTS]), carried[PARTS:]
-        width, now = self.config.beam_size, self.places == time
-        totals = beams.totals.view(-1, 1) + log_probs + self.ruled_out(time, beams)
-        totals, picks = totals.view(-1, width * self.words).topk(width)
+        width, words, now = self.config.beam_size, log_probs.shape[1], self.places == time
+        # An ended beam has one way on, which costs nothing and wins over all that are open.
+        ended = ((beams.last == END) & (beams.totals.flatten() > -math.inf))[:, None]
+        stay = torch.where(torch.arange(words) == END, 0.0, -math.inf)
+        log_probs = torch.where(ended, stay, log_probs + self.ruled_out(time, beams, words))
+        totals = (beams.totals.view(-1, 1) + log_probs).view(-1, width * words)
+        picks = (totals + (CUT * ended.float()).expand(-1, words).reshape_as(totals)).topk(width)[1]
         firsts = width * torch.arange(totals.shape[0])[:, None]
-        parents, last = (firsts + picks // self.words).flatten(), picks % self.words
-        tokens = torch.where(now, last.view(-1, 1), beams.tokens[parents])
-        picked = log_probs.view(-1, width * self.words).gather(1, picks)
-        log_probs = torch.where(now, picked.view(-1, 1), beams.log_probs[parents])
-        maps = torch.where(now[:, None], seen.flatten(1)[:, None], beams.maps)[parents]
+        parents, last = (firsts + picks // words).flatten(), picks % words
 
-        kept = (torch.arange(width) < beams.room) & (totals > -math.inf)
-        ended, going = kept & (last == END), kept & (last != END)
-        scores = totals / (time + 1.0) ** self.config.length_penalty
-        if self.has_bank:
-            said = tokens.view(totals.shape[0], -1)
-            nouns = (self.forms[:, 0] >= 0).float()[tokens]
-            merits = (likeness.gather(1, said).view_as(nouns) * nouns).sum(1)
-            scores = scores + self.config.rerank * (merits / nouns.sum(1).clamp(min=1)).view(
-                -1, width
-            )
-        cut = torch.where(going & (time == self.config.max_words - 1), scores - CUT, -math.inf)
-        score, winners = torch.where(ended, scores, cut).max(1, keepdim=True)
-        better, winners = score > beams.score, (firsts + winners).flatten()
+        def grown(past: Tensor, new: Tensor, now: Tensor) -> Tensor:
+            return torch.where(now, new, past.flatten(0, 1)[parents].view_as(past))
+
+        picked = log_probs.view_as(totals).gather(1, picks)
         beams = Beams(
             last.flatten(),
-            torch.where(going, totals, -math.inf),
-            tokens,
-            log_probs,
-            maps,
-            beams.room - ended.long().sum(1, keepdim=True),
-            torch.maximum(score, beams.score),
-            torch.where(better, tokens[winners], beams.best_tokens),
-            torch.where(better, log_probs[winners], beams.best_log_probs),
-            torch.where(better[:, :, None], maps[winners], beams.best_maps),
+            totals.gather(1, picks),
+            grown(beams.tokens, last[..., None], now),
+            grown(beams.log_probs, picked[..., None], now),
+            grown(beams.maps, seen.flatten(1)[parents].view(-1, width, 1, self.cells), now[:, None]),
         )
+        going = (last != END) & (beams.totals > -math.inf)
         return going.any(), *beams, *(part.index_select(0, parents) for part in state)
 
-    def ruled_out(self, time: Tensor, beams: Beams) -> Tensor:
+    def ruled_out(self, time: Tensor, beams: Beams, words: int) -> Tensor:
         """What the filters add, (N, V). Each names tokens to ban, or START, which always is."""
-        said, last, n = beams.tokens, beams.last[:, None], self.config.no_repeat
-        banned = [
-            0 * last + START,
-            0 * last + UNKNOWN,
-            torch.where(time == 0, END, 0 * last + START),
-        ]
+        said, n = beams.tokens.flatten(0, 1), self.config.no_repeat
+
+        def ago(steps: int) -> Tensor:
+            """(N, 1). Before the first token stands an end token, from the last place."""
+            return said.index_select(1, torch.where(time < steps, self.places[-1], time - steps).view(1))
+
+        begun = ago(0) == END  # true of every row
+        for back in range(1, self.banned.shape[1]):
+            begun = begun & ((self.banned[:, -1 - back] == ANY) | (self.banned[:, -1 - back] == ago(back)))
+        banned = [torch.where(begun, self.banned[:, -1], START)]
+        banned.append(torch.where(time == 0, END, 0 * ago(0) + START))
         if n:
             again = ((self.places < time) & (self.places >= n - 1)).expand_as(said)
             for back in range(1, n):
-                before = said.index_select(1, (self.places - back).clamp(min=0))
-                again = again & (before == said.index_select(1, (time - back).clamp(min=0).view(1)))
+                again = again & (said.index_select(1, (self.places - back).clamp(min=0)) == ago(back))
             banned.append(torch.where(again, said, START))
-        if self.config.tidy:
-            forms = self.forms[said]
-            named = (forms[:, :-1] >= 0) & (forms[:, 1:] < 0)
-            banned.append(torch.where(named, forms[:, :-1], START).flatten(1))
-            earlier = said.index_select(1, (time - 2).clamp(min=0).view(1))
-            banned += [last, torch.where(last == self.links, END, START)]
-            banned.append(torch.where((last == self.joins) & (time > 1), earlier, START))
         tokens = torch.cat(banned, 1)
-        return torch.zeros(said.shape[0], self.words).scatter(1, tokens, 0 * tokens - math.inf)
+        return torch.zeros(said.shape[0], words).scatter(1, tokens, 0 * tokens - math.inf)
+
+    def spell(self, tokens: Tensor, names: Tensor) -> tuple[Tensor]:
+        """With each copied name's token changed for its number in the word bank."""
+        copies = names.gather(1, (tokens - self.known).clamp(min=0).flatten(1)).view_as(tokens)
+        return (torch.where(tokens < self.known, tokens, copies),)
 
     def finish(
-        self, spelt: Tensor, tokens: Tensor, log_probs: Tensor, maps: Tensor
+        self, totals: Tensor, tokens: Tensor, log_probs: Tensor, maps: Tensor, *verdicts: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Trim the ending, close a namer's gaps, and blank all from the end token on."""
-        if self.has_bank:
-            lengths = self.endings.lengths(tokens, spelt, log_probs)
-            spelt = torch.where(self.places < lengths[:, None], spelt, END)
-        order = (self.places + len(self.places) * (spelt < 0).long()).argsort(1)
-        tokens = spelt.gather(1, order).clamp(min=END)
-        maps = maps.gather(1, order[:, :, None].expand(-1, -1, self.cells))
+        """The best caption of each photo, with its maps blank from the end token on."""
+        config, words = self.config, (tokens != END).float().sum(2)
+        cut = (words == config.max_words).float()
+        scores = totals / (words + 1 - cut) ** config.length_penalty - CUT * cut
+        for usable in verdicts:
+            scores = scores + config.trust * usable + config.word_reward * (words + 1)
+        best = config.beam_size * torch.arange(totals.shape[0]) + scores.argmax(1)
+        tokens, maps = tokens.flatten(0, 1)[best], maps.flatten(0, 1)[best]
         return tokens, maps * (tokens != END).float()[:, :, None]

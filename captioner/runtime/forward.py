@@ -21,7 +21,7 @@ class Pass:
 
     tokens: Tensor  # (N, T) y_t, which step t predicts
     mask: Tensor  # (N, T) true up to each text's end token
-    logits: Tensor  # (N, T, V)
+    logits: Tensor  # (N, T, V) of the vocabulary, without any names that could be copied
     attention: Tensor  # (N, T, rows, columns) or (N, T, source tokens): α_t
     hidden: Tensor  # (N, T, H) h_t
     context: Tensor  # (N, T, D) z_t
@@ -33,7 +33,7 @@ class Pass:
         return self.logits.log_softmax(2).gather(2, self.tokens[..., None])[..., 0] * self.mask
 
 
-def differentiable(images: Iterable[Source], pixels: Sequence[np.ndarray]) -> Tensor:
+def differentiable(images: Iterable[Source], pixels: Sequence[np.ndarray], resize: str) -> Tensor:
     """The pixels that `caption` would see. Their gradient is that of a resize in torch."""
 
     def one(image: Source, seen: np.ndarray) -> Tensor:
@@ -41,7 +41,7 @@ def differentiable(images: Iterable[Source], pixels: Sequence[np.ndarray]) -> Te
         if not (isinstance(image, Tensor) and image.requires_grad):
             return values
         colours = channels_last(image)[..., :3].permute(2, 0, 1)[None].float().cpu()
-        resized = interpolate(colours, seen.shape[:2], None, "bicubic", antialias=True)
+        resized = interpolate(colours, seen.shape[:2], None, resize, antialias=True)
         return values + 255 * (resized - resized.detach())[0].permute(1, 2, 0)
 
     return torch.stack([*map(one, images, pixels)])
@@ -59,7 +59,7 @@ def forward(decoder: Decoder, inputs: Inputs, texts: Sequence[Tokenized], locati
     return Pass(
         tokens=padded(captions.targets),
         mask=padded(captions.real),
-        logits=padded(decoder.logits(mixed, memory.likeness_at(captions.rows))),
+        logits=padded(decoder.logits(mixed, memory.rows(captions.rows))[:, : len(decoder.output_bias)]),
         attention=padded(seen.alpha).unflatten(2, memory.shape),
         hidden=padded(hidden),
         context=padded(seen.context),

@@ -19,14 +19,18 @@ from captioner.model.decoder import Decoder
 from captioner.model.family import FAMILY
 from captioner.model.lexical import Evidence, Grounder
 from captioner.model.memory import Features, Inputs
-from captioner.model.namer import Namer
 from captioner.model.packing import pack
+from captioner.model.pointer import Pointer
+from captioner.model.speedups import Linear
 from captioner.model.steps import make_decoder
+from captioner.model.tagger import Tagger
 from captioner.runtime.grounding import Grounding
 from captioner.runtime.int8 import Int8Encoder
 from captioner.runtime.parts import PARTS
 from captioner.runtime.runner import Runner
 from captioner.runtime.stepper import TorchStepper
+from captioner.model.verifier import Verifier
+from captioner.text.prompts import Prompt
 from captioner.text.tokenizers import START, Tokenized
 
 
@@ -58,13 +62,14 @@ class Model(Runner):
         return encoded, Sentences([own.tokens for own in encoded]).batch(range(len(encoded)))
 
     def encoding(self, encoder: Encoder, fast: bool) -> Callable[..., Features]:
-        encode = Int8Encoder(encoder) if fast else encoder.to(self.device)
+        """A CPU's bfloat16 is not used, as its rounding changes with the number of photos."""
+        on_cpu = self.device.type == "cpu"
+        encode = Int8Encoder(encoder) if fast else encoder.in_float32() if on_cpu else encoder.to(self.device)
         return lambda *given: encode(*map(torch.tensor, given))
 
-    def stepper(
-        self, inputs: Inputs, location: str, hints: np.ndarray | None = None
-    ) -> TorchStepper:
-        return TorchStepper(self.decoder, inputs.to(self.device), location, hints)
+    def stepper(self, inputs: Inputs, location: str, prompt: Prompt) -> TorchStepper:
+        told = prompt.map(lambda own: torch.tensor(own, device=self.device))
+        return TorchStepper(self.decoder, inputs.to(self.device), location, told)
 
     @torch.no_grad()
     def run(self, part: str, inputs: Inputs, *arrays: np.ndarray) -> list[np.ndarray]:
@@ -101,9 +106,18 @@ def new_decoder(checkpoint: Checkpoint) -> Decoder:
     decoder = make_decoder(config, annotator, len(checkpoint.tokenizer))
     if lexicon := checkpoint.lexicon:
         decoder.evidence = Evidence(config, lexicon, len(checkpoint.tokenizer))
-        decoder.namer = Namer(lexicon, len(checkpoint.tokenizer))
         if config.grounder_size:
             decoder.grounder = Grounder(config, lexicon, checkpoint.encoder["width"])
+        if config.names:
+            decoder.pointer = Pointer(config, lexicon, len(checkpoint.tokenizer), annotator.size)
+        if config.verifier:
+            decoder.verifier = Verifier()
+    styles, kinds, tags = map(len, checkpoint.labels)
+    if styles:
+        decoder.style = Linear(1 + styles, decoder.cell.from_word.out_features, bias=False)
+        torch.nn.init.normal_(decoder.style.weight, std=0.1)
+    if kinds or tags:
+        decoder.tagger = Tagger(checkpoint.encoder["width"], kinds, tags)
     return decoder
 
 

@@ -13,6 +13,8 @@ from torch import Tensor
 from captioner.model.decoder import Decoder, Glimpse, State
 from captioner.model.hard import TINY, Locate
 from captioner.model.memory import Features, Inputs, Memory
+from captioner.model.verifier import evidence
+from captioner.text.prompts import Prompt
 
 Tensors = tuple[Tensor, ...]
 
@@ -21,33 +23,34 @@ def advance(
     decoder: Decoder, time: int, last: Tensor, state: State, memory: Memory, locate: Locate
 ) -> tuple[Tensor, Glimpse, State]:
     """From each row's last token to log p(y_t | a, y_<t), (N, V)."""
-    word = decoder.embed(last)
+    word = decoder.embed(last, memory)
     state, seen = decoder.step(time, word, state, memory, locate)
-    logits = decoder.logits(
-        decoder.mix(word.embedded, state.hidden, seen.context), memory.likeness_at()
-    )
-    if decoder.namer and memory.hints is not None:
-        logits = logits + decoder.namer.opens[last, None] * memory.by_row(memory.hints)
+    logits = decoder.logits(decoder.mix(word.embedded, state.hidden, seen.context), memory)
     return logits.log_softmax(1, dtype=torch.float32), seen, state
 
 
-def _started(decoder: Decoder, inputs: Inputs) -> tuple[Memory, State]:
+def _started(decoder: Decoder, inputs: Inputs, prompt: Prompt | None = None) -> tuple[Memory, State]:
     """With one row for each input."""
     values = inputs.values if isinstance(inputs, Features) else inputs
-    return decoder.start(inputs, torch.arange(values.shape[0], device=values.device), 1)
+    return decoder.start(inputs, torch.arange(values.shape[0], device=values.device), 1, prompt)
 
 
-def start(decoder: Decoder, photos: Features) -> Tensors:
-    """The four tensors of the photos' memory, and the four of their first state."""
-    memory, state = _started(decoder, photos)
+def offer(decoder: Decoder, photos: Features) -> Tensors:
+    """The names that each photo retrieves, as a `Prompt` has them."""
+    return tuple(decoder.prompt(photos)[1:])
+
+
+def start(decoder: Decoder, photos: Features, *prompt: Tensor) -> Tensors:
+    """The tensors of the photos' memory, and then the four of their first state."""
+    memory, state = _started(decoder, photos, Prompt(*prompt))
     likeness = memory.summary[:, :0] if memory.likeness is None else memory.likeness
-    return memory.annotations, memory.summary, memory.keys, likeness, *state
+    return memory.annotations, memory.summary, memory.keys, likeness, *memory.candidates, *state
 
 
 def step(decoder: Decoder, grid: tuple[int, int], *given: Tensor) -> Tensors:
     """`advance` on what `start` gave: the log-probabilities, the maps, the gates and the state."""
-    time, width, slots, last, hints, annotations, summary, keys, likeness, *state = given
-    bank = (likeness, hints) if decoder.namer else ()
+    time, width, slots, last, annotations, summary, keys, likeness, *candidates = given[:-4]
+    bank, state = (likeness, tuple(candidates)) if decoder.evidence else (), given[-4:]
     memory = Memory(annotations, summary, grid, None, keys, slots, width, *bank)  # type: ignore[arg-type]
     locate = decoder.locator("likeliest")
     log_probs, seen, new = advance(decoder, time, last, State(*state), memory, locate)  # type: ignore[arg-type]
@@ -90,17 +93,25 @@ def ask(decoder: Decoder, photos: Features, words: Tensor) -> Tensors:
     return found.logits, found.boxes
 
 
-def choose(decoder: Decoder, photos: Features, certainty: Tensor) -> Tensors:
-    assert decoder.namer and decoder.evidence
-    chosen, hints = decoder.namer.choose(photos, certainty, decoder.output_bias)
-    return chosen, hints, decoder.evidence.likeness(photos)
+def tag(decoder: Decoder, photos: Features) -> Tensors:
+    """Each kind's probability, and each tag's share."""
+    assert decoder.tagger
+    return tuple(own.exp() for own in decoder.tagger(photos))
 
 
-def spell(decoder: Decoder, photos: Features, chosen: Tensor, tokens: Tensor) -> Tensors:
-    assert decoder.namer
-    return (decoder.namer.spell(chosen, tokens),)
+def judge(decoder: Decoder, photos: Features, words: Tensor, log_probs: Tensor) -> Tensors:
+    """log p(usable), (P, R), of each photo's R captions, in the word bank's numbers: (P, R, T)."""
+    assert decoder.verifier
+    return (decoder.verifier(*weigh(decoder, photos, words, log_probs)),)
+
+
+def weigh(decoder: Decoder, photos: Features, words: Tensor, log_probs: Tensor) -> Tensors:
+    """What a verifier reads."""
+    assert decoder.pointer
+    return evidence(decoder.pointer.retriever, photos, words, log_probs)
 
 
 PARTS: dict[str, Callable[..., Tensors]] = {
-    part.__name__: part for part in (start, guess, guess_cells, try_cells, ask, choose, spell)
+    part.__name__: part
+    for part in (offer, start, guess, guess_cells, try_cells, ask, tag, judge, weigh)
 }

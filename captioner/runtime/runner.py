@@ -4,27 +4,30 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from captioner.config import SearchConfig
-from captioner.decoding import names
-from captioner.decoding.endings import Endings
-from captioner.decoding.filters import Filter, NoEndAfter, NoStutter, NoThingTwice, Suppress
-from captioner.decoding.names import Said
+from captioner.decoding.filters import Suppress
+from captioner.decoding.names import Said, generalised
 from captioner.decoding.search import Hypothesis, Stepper, follow
-from captioner.decoding.steering import Steerer, Steering
+from captioner.decoding.steerers import CopyingSteerer, Steerer
+from captioner.decoding.steering import Steering
+from captioner.decoding.verdicts import merit, tables
 from captioner.errors import CaptionerError, UsageError
 from captioner.formats.checkpoint import Checkpoint
 from captioner.model.family import design
 from captioner.runtime.grounding import Grounding, asked, inferred
-from captioner.text.english import LINKS, nouns
-from captioner.text.lexicon import questions
+from captioner.text.english import nouns
+from captioner.text.lexicon import Role, questions
+from captioner.text.prompts import Prompt, copied, manner
 from captioner.text.tokenizers import SPECIALS, START, UNKNOWN, Tokenized
 
 FREE = Steering()
 EXPECTED = 100  # words
+LEAST_TAG = 0.05  # the share of a photo's tags that one needs
 
 Inputs = Any
 """Photos' features or sentences' tokens, in the runtime's own kind of array."""
@@ -36,13 +39,26 @@ class Runner(ABC):
         self.config, self.tokenizer = checkpoint.config, checkpoint.tokenizer
 
     @abstractmethod
-    def stepper(
-        self, inputs: Inputs, location: str, hints: np.ndarray | None = None
-    ) -> Stepper: ...
+    def stepper(self, inputs: Inputs, location: str, prompt: Prompt) -> Stepper: ...
 
     @abstractmethod
     def run(self, part: str, inputs: Inputs, *arrays: np.ndarray) -> list[np.ndarray]:
         """One of the functions in parts.py."""
+
+    def style(self, name: str | None) -> int:
+        """Its place among the model's styles."""
+        styles = self.checkpoint.labels.styles
+        if name is not None and name not in styles:
+            has = f"the styles {' and '.join(styles)}" if styles else "no styles"
+            raise UsageError(f"the style cannot be {name!r}: this model has {has}")
+        return styles.index(name) if name else 0
+
+    def prompt(self, inputs: Inputs, steering: Steering = FREE) -> Prompt:
+        row = manner(len(self.checkpoint.labels.styles), self.style(steering.style), steering.neutral)
+        rows = np.tile(row, (len(inputs), 1))
+        if not self.config.model.names:
+            return Prompt.plain(rows)
+        return Prompt(rows, *self.run("offer", inputs))
 
     def write(
         self,
@@ -52,44 +68,61 @@ class Runner(ABC):
         steering: Steering = FREE,
         unknown: bool = False,
     ) -> list[list[Said]]:
-        """Each input's `top` best, with their words. Only `unknown` allows the unknown token."""
-        steerer = Steerer(steering, self.tokenizer)
-        chosen, hints, likeness = self._choose(inputs, config)
-        merits = None
-        if likeness is not None:
-            merits = np.where(self.noun_forms[:, 0] >= 0, config.rerank * likeness, -1)
-        filters: list[Filter] = [] if unknown else [Suppress([UNKNOWN])]
-        if config.tidy:
-            wanted = [token for phrase in steerer.phrases for token in phrase.tokens]
-            filters += [
-                NoThingTwice(self.noun_forms, wanted),
-                NoEndAfter(self.links),
-                NoStutter(self.joins),
-            ]
-        stepper = self.stepper(inputs, config.location, hints)
-        found = steerer.search(stepper, config, top, filters, merits)
-        if steering != FREE and not all(found):
-            raise UsageError("the model's words allow no caption that meets all these demands")
-        said = [[(each, steerer.decode(each.tokens)) for each in self._some(own)] for own in found]
-        if not self.lexicon or chosen is None:
-            return said
-        tokens = names.padded([[text.tokens for _, text in own] for own in said])
-        each = zip(said, self.run("spell", inputs, chosen, tokens)[0], strict=True)
-        endings = self.endings.trimming(config.trim)
-        return [names.finished(*own, endings, self.lexicon, steering) for own in each]
+        """Each input's `top` best, with their words; or none, if it cannot meet the demands.
 
-    def follow(self, inputs: Inputs, text: Tokenized, location: str) -> Hypothesis:
-        _, hints, _ = self._choose(inputs, self.config.search)
-        return self._some(follow(self.stepper(inputs, location, hints), text.tokens))[0]
+        Only `unknown` allows the unknown token.
+        """
+        given = steering, self.tokenizer, self.prompt(inputs, steering)
+        copies = self.config.model.names
+        steerer = CopyingSteerer(*given, self.lexicon) if self.lexicon and copies else Steerer(*given)
+        stepper = self.stepper(inputs, config.location, steerer.prompt)
+        found = steerer.search(stepper, config, config.beam_size, [Suppress([UNKNOWN] * (not unknown))])
+        if steering == FREE:
+            found = [*map(self._some, found)]
+        found, results = self.judged(inputs, found, steerer.prompt), []
+        for p, own in enumerate(found):
+            # The verdicts were given on the default style.
+            if self.config.model.verifier and not self.style(steering.style):
+                own.sort(key=lambda each: (each.truncated, -merit(each, config)))
+            distinct: dict[tuple[str, ...], Said] = {}
+            for each in own:  # a name of several words may be both copied and spelt out
+                text = steerer.decode(each.tokens, p)
+                distinct.setdefault((*text.words,), (each, text))
+            results.append([*distinct.values()][:top])
+        if copies and steering == Steering(style=steering.style):
+            for p, said in enumerate(results):
+                prompt = steerer.prompt.map(itemgetter([p]))
+                for r, (each, text) in enumerate(said):  # so that `follow` gives the same figures
+                    if not each.truncated and self.read(text.words, prompt).tokens != text.tokens:
+                        said[r] = self.follow(inputs[[p]], text.words, config.location, steering)
+        return results
 
-    def _choose(self, inputs: Inputs, config: SearchConfig) -> Sequence[np.ndarray | None]:
-        """With a word bank: the photos' names, their hints, and each word's likeness to them."""
-        return self.run("choose", inputs, names.needed(config)) if self.lexicon else [None] * 3
+    def judged(
+        self, inputs: Inputs, found: list[list[Hypothesis]], prompt: Prompt
+    ) -> list[list[Hypothesis]]:
+        """With the chance that each is usable, if the model has a verifier."""
+        if not (self.config.model.verifier and any(found)):
+            return found
+        chances = np.exp(self.run("judge", inputs, *tables(found, prompt, len(self.tokenizer)))[0])
+        return [
+            [each._replace(usable=chance) for each, chance in zip(*row, strict=False)]
+            for row in zip(found, chances.tolist(), strict=True)
+        ]
 
-    def read(self, words: Sequence[str]) -> Tokenized:
-        """A given caption, as the decoder follows it."""
-        text = self.tokenizer.encode(words)
-        return names.generalised(text, self.lexicon, len(self.tokenizer)) if self.lexicon else text
+    def follow(
+        self, one: Inputs, words: Sequence[str], location: str, steering: Steering = FREE
+    ) -> Said:
+        """What `write` would report of these words."""
+        prompt = self.prompt(one, steering)
+        text = self.read(words, prompt)
+        found = self._some(follow(self.stepper(one, location, prompt), text.tokens))
+        return self.judged(one, [found], prompt)[0][0], text
+
+    def read(self, words: Sequence[str], prompt: Prompt | None = None) -> Tokenized:
+        """A given caption, as the decoder follows it. It copies what one photo's `prompt` offers."""
+        offered = (prompt.candidates(0, self.lexicon), prompt.offers[0]) if prompt else ((), ())
+        text = copied(words, *offered, self.tokenizer)
+        return generalised(text, self.lexicon, len(self.tokenizer)) if self.lexicon else text
 
     def ground_one(
         self, photo: Inputs, texts: Sequence[Tokenized], used: Sequence[np.ndarray]
@@ -101,9 +134,10 @@ class Runner(ABC):
             answers = zip(*(a[0] for a in self.run("ask", photo, np.array([words]))), strict=True)
             each = zip(texts, entries, used, strict=True)
             return [asked(self.lexicon, *own, answers) for own in each]
-        found = []
+        found, known = [], len(self.tokenizer)
         for text, weights in zip(texts, used, strict=True):
-            posterior = self._posterior(photo, text.tokens, weights.reshape(len(weights), -1))
+            tokens = [token if token < known else UNKNOWN for token in text.tokens]
+            posterior = self._posterior(photo, tokens, weights.reshape(len(weights), -1))
             found.append(inferred(posterior.reshape(weights.shape), text, self._nouns))
         return found
 
@@ -111,44 +145,50 @@ class Runner(ABC):
         """(T, L)"""
         if not design(self.config.model).hard:
             return self.run("guess_cells", photo, np.array(tokens), used)[0]
-        rows, state = [], self.run("start", photo)
+        rows, state = [], self.run("start", photo, *self.prompt(photo))
         for time, pair in enumerate(pairwise([START, *tokens])):
             given = np.array(time), np.array(pair), used[time]
             posterior, *state[-4:] = self.run("try_cells", photo, *given, *state[-4:])
             rows.append(posterior)
         return np.stack(rows)
 
-    def expected_words(self, inputs: Inputs) -> list[dict[str, float]]:
-        """The likeliest words of each input's captions, with their shares, from its summary alone.
+    def impressions(self, inputs: Inputs) -> list[tuple[str | None, dict[str, float]]]:
+        """Each photo's kind, and its likely tags with their shares.
 
-        Only the bag-of-words loss teaches a model that.
+        A model with no tags gives the words that its bag-of-words loss has taught it to expect.
         """
-        if not self.config.loss.bag_of_words:
-            return [{} for _ in range(len(inputs))]
-        shares = self.run("guess", inputs)[0][:, len(SPECIALS) :]
-        words = self.tokenizer.vocabulary[len(SPECIALS) :]
-        likeliest = zip((-shares).argsort(1)[:, :EXPECTED].tolist(), shares, strict=True)
-        return [{words[t]: float(own[t]) for t in tokens} for tokens, own in likeliest]
+        _, kinds, words = self.checkpoint.labels
+        found: Sequence[str | None] = [None] * len(inputs)
+        shares, least = np.zeros((len(inputs), 0)), LEAST_TAG
+        if kinds or words:
+            chances, shares = self.run("tag", inputs)
+            found = [kinds[kind] for kind in chances.argmax(1)] if kinds else found
+        if not words:
+            words, shares, least = self.tokenizer.vocabulary[len(SPECIALS) :], shares[:, :0], 0
+            if self.config.loss.bag_of_words:
+                shares = self.run("guess", inputs)[0][:, len(SPECIALS) :]
+        likeliest = zip(found, (-shares).argsort(1)[:, :EXPECTED].tolist(), shares, strict=True)
+        return [
+            (kind, {words[n]: float(own[n]) for n in numbers if own[n] >= least})
+            for kind, numbers, own in likeliest
+        ]
+
+    def things(self, words: Sequence[str]) -> list[str] | None:
+        """What a caption adds to its photo's tags: the things that it names. None with no tags."""
+        if not (lexicon := self.lexicon) or not self.checkpoint.labels.tags:
+            return [] if self.checkpoint.labels.tags else None
+        entries = [*lexicon.entries(words)]
+        ones = (
+            lexicon.kinds(number)[:2][-1] if lexicon.roles[number] & Role.PLURAL else number
+            for (_, number), thing in zip(entries, lexicon.things(entries), strict=True)
+            if thing
+        )
+        rare = len(self.tokenizer)
+        return [lexicon.words[n] for n in ones if n >= rare or lexicon.words[n] in self._tags]
 
     @cached_property
-    def links(self) -> list[int]:
-        return sorted({*self.tokenizer.encode([*LINKS]).tokens} - {UNKNOWN})
-
-    @cached_property
-    def joins(self) -> list[int]:
-        return sorted({*self.tokenizer.encode(["and", "or"]).tokens} - {UNKNOWN})
-
-    @cached_property
-    def noun_forms(self) -> np.ndarray:
-        """For `NoThingTwice`."""
-        if self.lexicon:
-            return self.lexicon.noun_forms(len(self.tokenizer))
-        words = enumerate(self.tokenizer.vocabulary)
-        return np.array([[token if word in self._nouns else -1] * 2 for token, word in words])
-
-    @cached_property
-    def endings(self) -> Endings:
-        return Endings.of(self.tokenizer.vocabulary, self.noun_forms[:, 0] >= 0)
+    def _tags(self) -> frozenset[str]:
+        return frozenset(self.checkpoint.labels.tags)
 
     @cached_property
     def _nouns(self) -> frozenset[str]:

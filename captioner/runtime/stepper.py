@@ -1,7 +1,5 @@
 """The torch decoder, as the search steps it."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,6 +7,7 @@ from torch import Tensor
 from captioner.model.decoder import Decoder
 from captioner.model.memory import Inputs
 from captioner.runtime.parts import advance
+from captioner.text.prompts import Prompt
 
 
 class TorchStepper:
@@ -19,17 +18,18 @@ class TorchStepper:
         decoder: Decoder,
         inputs: Inputs,
         location: str = "likeliest",
-        hints: np.ndarray | None = None,
+        prompt: Prompt | None = None,
     ) -> None:
         self.decoder, self.inputs, self.locate = decoder, inputs, decoder.locator(location)
-        self.hints = None if hints is None else torch.tensor(hints, device=inputs.device)
+        self.prompt = prompt
 
     @torch.no_grad()
     def start(self, width: int) -> int:
         count = len(self.inputs) * self.draws
         slots = torch.arange(count * width, device=self.inputs.device)
-        self.memory, self.state = self.decoder.start(self.inputs, slots, self.draws * width)
-        self.memory = replace(self.memory, hints=self.hints)
+        self.memory, self.state = self.decoder.start(
+            self.inputs, slots, self.draws * width, self.prompt
+        )
         self.seen: list[tuple[Tensor, Tensor]] = []
         return count
 
@@ -57,8 +57,8 @@ class TorchStepper:
 class SamplingStepper(TorchStepper):
     """For a search of width 1: it samples each token, and writes `draws` captions of each input."""
 
-    def __init__(self, decoder: Decoder, inputs: Inputs, draws: int, temperature: float) -> None:
-        super().__init__(decoder, inputs)
+    def __init__(self, decoder: Decoder, inputs: Inputs, draws: int, temperature: float, prompt: Prompt | None = None) -> None:
+        super().__init__(decoder, inputs, prompt=prompt)
         self.draws, self.temperature = draws, temperature
 
     def choose(self, log_probs: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -21,6 +21,7 @@ from captioner.runtime.graphs import OPSET, Writer
 from captioner.runtime.model import Model
 from captioner.runtime.quantized import int8_graph
 from captioner.text.lexicon import CONTEXT
+from captioner.text.prompts import Prompt
 
 Function = Callable[..., Sequence[Tensor]]
 
@@ -124,26 +125,25 @@ def decoder_graphs(model: Model, encoder: Encoder) -> dict[str, onnx.ModelProto]
         values = torch.randn(count, cells + encoder.origin.pooled, encoder.width, generator=rng)
         tokens = torch.randint(len(model.tokenizer), (count, count + 1, count + 2), generator=rng)
         used, time = torch.rand(count + 2, cells, generator=rng).softmax(1), torch.tensor(count)
-        started, slots = (
-            parts.start(decoder, Features(values, grid)),
-            torch.arange(1, count * count),
-        )
-        state = [part[slots // count] for part in started[4:]]
-        stepped = [
-            time,
-            time,
-            slots,
-            slots % len(model.tokenizer),
-            started[3],
-            *started[:4],
-            *state,
-        ]
-        own = {"start": ([values], [1]), "step": (stepped, [0, 0, *[1] * 10, 2])}
-        if model.config.loss.bag_of_words:
+        prompt = decoder.prompt(Features(values, grid))
+        if decoder.pointer:  # a user's words widen it
+            prompt = Prompt(prompt.manner, *(torch.cat([p, p[:, :count]], 1) for p in prompt[1:]))
+        started = parts.start(decoder, Features(values, grid), *prompt)
+        slots, memory = torch.arange(1, count * count), started[:-4]
+        state = [part[slots // count] for part in started[-4:]]
+        stepped = [time, time, slots, slots % len(model.tokenizer), *memory, *state]
+        own = {
+            "start": ([values, *prompt], [1, 1, 2, 2, 2]),
+            "step": (stepped, [0, 0, *[1] * 6, *[2] * len(memory[4:]), 1, 1, 1, 2]),
+        }
+        if model.config.loss.bag_of_words and not model.checkpoint.labels.tags:
             own["guess"] = [values], [1]
-        if decoder.namer:
-            own["choose"] = [values, torch.tensor(0.1)], [1]
-            own["spell"] = [values, tokens[:, 0, :2], tokens], [1, 1, 3]
+        if decoder.pointer:
+            own["offer"] = [values], [1]
+        if decoder.tagger:
+            own["tag"] = [values], [1]
+        if decoder.verifier:
+            own["judge"] = [values, tokens, -torch.rand(tokens.shape, generator=rng)], [1, 3, 3]
         if decoder.grounder:
             own["ask"] = [values[:1], tokens[:1, :, :1].repeat(1, 1, CONTEXT)], [0, 2]
         elif decoder.design.hard:

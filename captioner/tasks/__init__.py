@@ -12,5 +12,7 @@ from captioner.tasks.translation import Translating
 TASKS: dict[str, type[Task]] = {"captioning": Captioning, "translation": Translating}
 
 
-def read_task(paths: Sequence[Path], hints: Hints, config: Config) -> Task:
-    return TASKS[config.task](paths, hints, config)
+def read_task(
+    paths: Sequence[Path], hints: Hints, config: Config, styles: Sequence[str] = ()
+) -> Task:
+    return TASKS[config.task](paths, hints, config, styles)

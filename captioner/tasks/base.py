@@ -17,16 +17,18 @@ from captioner.config import Config, SearchConfig
 from captioner.data.batches import Example, epoch_batches
 from captioner.data.dataset import WHOLE, Hints
 from captioner.data.inputs import InputSet
+from captioner.data.prompting import Prompter
 from captioner.data.stand_ins import StandIns
 from captioner.encoders.base import Encoder
 from captioner.errors import CaptionerError, UsageError, name_all
 from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
 from captioner.metrics.scorer import Scorer
-from captioner.model.memory import Inputs
+from captioner.model.memory import Features, Inputs
 from captioner.runtime.distributed import ALONE, World
 from captioner.runtime.model import Model
 from captioner.text.lexicon import Lexicon
+from captioner.text.prompts import Prompt
 from captioner.text.tokenizers import SPECIALS, Tokenizer
 
 BEAMS_AT_ONCE = 300
@@ -106,17 +108,20 @@ class Corpus:
     record: dict[str, Any]  # what a checkpoint says of its data
     encoder: Encoder | None = None
     texts: StandIns | None = None  # captions with no photos
+    prompter: Prompter | None = None  # for a model that has styles, or copies
+    photos: torch.Tensor | None = None  # the inputs' embeddings, by which they retrieve names
 
     def batches(self, epoch: int) -> list[list[Example]]:
         """A batch has photos or stand-ins, as their grids differ. Those follow the `inputs`."""
         train, data = self.origin.config.train, self.origin.config.data
         seed = f"{train.seed}/{epoch}"
-        batches = epoch_batches(self.examples, train.batch_size, seed)
+        examples = [example.in_turn(data.captions_per_photo, epoch) for example in self.examples]
+        batches = epoch_batches(examples, train.batch_size, seed)
         if texts := self.texts:
             count = min(data.text_per_epoch or len(texts), len(texts))
             order = np.random.default_rng(train.seed).permutation(len(texts))
             items = order.take(range(epoch * count, (epoch + 1) * count), mode="wrap").tolist()
-            own = [Example(len(self.inputs) + i, [[*texts.caption(i)]], [1.0]) for i in items]
+            own = [texts.example(i)._replace(item=len(self.inputs) + i) for i in items]
             batches += epoch_batches(own, train.batch_size, seed)
             random.Random(seed).shuffle(batches)
         return batches
@@ -125,6 +130,16 @@ class Corpus:
         if self.texts and items[0] >= len(self.inputs):
             return self.texts.batch([item - len(self.inputs) for item in items], epoch)
         return self.inputs.batch(items, epoch)
+
+    def prompted(
+        self, examples: list[Example], inputs: Inputs, epoch: int
+    ) -> tuple[list[Example], Prompt | None]:
+        if not self.prompter:
+            return examples, None
+        if isinstance(inputs, Features):
+            return self.prompter(examples, inputs.values[:, -1], epoch)
+        items = [example.item for example in examples]  # pixels are yet to be encoded
+        return self.prompter(examples, None if self.photos is None else self.photos[items], epoch)
 
 
 @dataclass(frozen=True)
@@ -136,6 +151,9 @@ class Extras:
     wordnet: Path | None = None
     encoder_weights: PathLike | None = None
     lexicon: Lexicon | None = None  # that of a run that resumes
+    names: Path | None = None  # those that the word bank is to hold
+    styles: Sequence[str] = ()  # one for each of the `texts`
+    labelled: bool = True  # false for a run that began before models learnt kinds and tags
 
 
 NO_EXTRAS = Extras()
@@ -148,7 +166,9 @@ class Task(ABC):
     tokenizer: ClassVar[Tokenizer]  # with no words yet
     splits: list[str]  # those that the dataset has
 
-    def __init__(self, paths: Sequence[Path], hints: Hints, config: Config) -> None:
+    def __init__(
+        self, paths: Sequence[Path], hints: Hints, config: Config, styles: Sequence[str] = ()
+    ) -> None:
         self.paths, self.config = paths, config
 
     @abstractmethod

@@ -2,9 +2,11 @@
 
 import logging
 import sys
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from statistics import fmean
 
@@ -23,7 +25,7 @@ from captioner.data.fetching import in_any_order, part_of
 from captioner.data.inputs import CachedFeatures, InputSet, Pixels
 from captioner.data.instances import read_instances
 from captioner.data.readers.layouts import read_datasets
-from captioner.data.readers.texts import read_texts, share_out
+from captioner.data.readers.texts import Scene, read_texts, share_out
 from captioner.data.regions import Region
 from captioner.data.stand_ins import make_stand_ins
 from captioner.data.things import things_of
@@ -32,7 +34,7 @@ from captioner.encoders.table import make_encoder
 from captioner.encoders.words import WordEncoder
 from captioner.errors import CaptionerError
 from captioner.files import PathLike
-from captioner.formats.checkpoint import Checkpoint
+from captioner.formats.checkpoint import Checkpoint, Labels
 from captioner.metrics.captions import Cider, Sentence
 from captioner.model.memory import Features
 from captioner.runtime.distributed import ALONE, World
@@ -40,9 +42,11 @@ from captioner.runtime.int8 import Int8Encoder
 from captioner.runtime.model import load_encoder
 from captioner.tasks.base import NO_EXTRAS, Corpus, Extras, Task, fingerprint
 from captioner.tasks.photo_set import PhotoSet
-from captioner.tasks.word_bank import make_lexicon
+from captioner.tasks.word_bank import Sources, make_lexicon
 from captioner.text.tokenizers import Tokenized, Tokenizer
-from captioner.text.wordnet import WordNet
+from captioner.text.people import guesses
+from captioner.tasks.labels import gathered
+from captioner.data.prompting import Prompter
 from captioner.text.words import fold
 
 log = logging.getLogger(__name__)
@@ -55,9 +59,11 @@ LEAST_AGREEMENT = 0.05  # so that no caption is ignored
 class Captioning(Task):
     unit, tokenizer = "photos", Tokenizer()
 
-    def __init__(self, paths: Sequence[Path], hints: Hints, config: Config) -> None:
+    def __init__(
+        self, paths: Sequence[Path], hints: Hints, config: Config, styles: Sequence[str] = ()
+    ) -> None:
         super().__init__(paths, hints, config)
-        self.dataset = read_datasets(paths, hints, config.data.limit)
+        self.dataset = read_datasets(paths, hints, config.data.limit, styles)
         self.splits = [split for split in SPLITS if self.dataset.split(split)]
 
     def eval_set(self, split: str) -> PhotoSet:
@@ -75,44 +81,56 @@ class Captioning(Task):
         extras: Extras = NO_EXTRAS,
     ) -> Corpus:
         config, (train, val) = self.config, self._train_and_val(world)
-        scenes = read_texts(extras.texts)
-        if scenes:
-            held_out = [photo for photo in self.dataset.photos if photo.split != "train"]
-            train, scenes = share_out(scenes, train, [*held_out, *val])
+        train, scenes = self._with_texts(train, val, extras)
+        labels = parent.labels if parent else Labels()
+        if extras.labelled:
+            labels = gathered(train, extras.styles, labels, config.data.discreet)
+        if labels.styles:  # the best epoch is the one that writes the default style best
+            val = _in_style(val, labels.styles[0]) or val
         grounded, categories = _boxes(extras.boxes, train)
-        wordnet = WordNet(extras.wordnet) if extras.wordnet else None
-        words = {photo.path: [*map(self._words, photo.captions)] for photo in train}
-        texts = [[*map(self._words, scene.captions)] for scene in scenes]
-        captions = [caption for own in (*words.values(), *texts) for caption in own]
+        words = {photo.path: self._by_style(photo, labels) for photo in train}
+        paired = {path: [*chain(*own.values())] for path, own in words.items()}
+        train = [photo for photo in train if paired[photo.path]]
+        told = [(own, style) for scene, style in scenes if (own := self._captions(scene.captions))]
+        texts = [own for own, _ in told]
+        captions = [*chain(*paired.values(), *texts)]
         tokenizer = self.extend(parent.tokenizer if parent else None, captions)
         if long := sum(len(caption) > config.data.max_words for caption in captions):
             log.warning("%d captions are cut at data.max_words = %d", long, config.data.max_words)
 
         encoder = self._encoder(parent, extras.encoder_weights)
         inputs, validation = self._inputs(train, val, encoder.to(device), world)
-        lexicon = extras.lexicon or (parent.lexicon if parent else None)
+        lexicon, photos = extras.lexicon or (parent.lexicon if parent else None), None
         if config.model.word_bank:
             # With no training photos, those of the validation set show where photos lie.
             seen = inputs if train else validation.inputs
             assert seen
-            count = len(seen) if texts or wordnet else min(len(seen), GLANCE)
-            photos = embeddings(seen, encoder, count)
+            whole = texts or extras.wordnet or extras.names or config.model.names
+            photos = embeddings(seen, encoder, len(seen) if whole else min(len(seen), GLANCE))
+            sources = Sources(extras.wordnet, extras.names, config.data.discreet)
             embed, width = WordEncoder(config.encoder.name), config.model.word_bank
-            parts = embed, width, photos.numpy(), wordnet, lexicon
+            parts = embed, width, photos.numpy(), sources, lexicon
             lexicon = make_lexicon(tokenizer.vocabulary, captions, *parts)
 
-        cider = Cider([Sentence.of(caption) for caption in own] for own in words.values())
+        cider = Cider([*map(Sentence.of, own)] for own in paired.values() if own)
+        kinds, tags = ({label: n for n, label in enumerate(own)} for own in labels[1:])
         examples = []
         for i, photo in enumerate(inputs.photos):
             boxed, things = grounded.get(photo.path, []), []
-            if lexicon and config.model.grounder_size:
+            if lexicon and config.model.grounder_size and config.loss.grounder:
                 things = things_of(boxed, categories.get(photo.path, {}), lexicon, encoder.grid)
-            for first in range(0, len(words[photo.path]), CAPTIONS_TOGETHER):
-                together = words[photo.path][first : first + CAPTIONS_TOGETHER]
-                read = [tokenizer.encode(own[: config.data.max_words]) for own in together]
-                weights = consensus(together, cider, config.loss.consensus)
-                looks = box_targets(read, boxed, encoder.grid)
-                examples.append(Example(i, [text.framed for text in read], weights, looks, things))
+            notes = {
+                "kinds": [kinds[kind] for kind in [photo.notes.kind] if kind in kinds],
+                "tags": [tags[tag] for tag in photo.notes.tags if tag in tags],
+            }
+            for style, own in words[photo.path].items():
+                for first in range(0, len(own), CAPTIONS_TOGETHER):
+                    together = own[first : first + CAPTIONS_TOGETHER]
+                    weights = consensus(together, cider, config.loss.consensus)
+                    together = [caption[: config.data.max_words] for caption in together]
+                    read = [*map(tokenizer.encode, together)]
+                    looks, framed = box_targets(read, boxed, encoder.grid), [t.framed for t in read]
+                    examples.append(Example(i, framed, weights, looks, things, together, style, **notes))
         record = self.record(photos=len(inputs), captions=sum(len(e.captions) for e in examples))
         if count := sum(len(example.targets) for example in examples):
             record["words_with_boxes"] = count
@@ -120,27 +138,53 @@ class Captioning(Task):
             log.info("%d words of %d photos have boxes", count, len(grounded))
 
         # Boxes and text follow the photos, so a run without any keeps its photos' fingerprint.
-        taught = [*_contents(inputs.photos), *grounded.values(), *scenes]
-        marks = fingerprint(taught, _contents(validation.photos))
+        taught = [*_contents(inputs.photos), *grounded.values(), *(scene for scene, _ in scenes)]
+        marks = fingerprint(taught + [labels] * any(labels), _contents(validation.photos))
         marks["encoder"] = encoder.weights_hash
         stand_ins = None
-        if lexicon and texts:
-            paired = [words[photo.path] for photo in inputs.photos]
-            stand_ins = make_stand_ins(texts, paired, photos, tokenizer, lexicon, config.data)
+        if lexicon and texts and photos is not None:
+            pairs = [paired[photo.path] for photo in inputs.photos]
+            styles = [_place(style, labels) for _, style in told]
+            stand_ins = make_stand_ins(texts, pairs, photos, tokenizer, lexicon, config.data, styles)
             record |= {"text_data": [path.name for path in extras.texts], "texts": len(stand_ins)}
             log.info("%d captions have no photos", len(stand_ins))
         stored = parent.encoder_weights if parent else {}
-        origin = Checkpoint(config, tokenizer, None, encoder.identity(), stored, lexicon=lexicon)
-        return Corpus(origin, inputs, examples, validation, marks, record, encoder, stand_ins)
+        origin = Checkpoint(
+            config, tokenizer, None, encoder.identity(), stored, lexicon=lexicon, labels=labels
+        )
+        prompter = Prompter.of(origin, examples)
+        parts_of_it = validation, marks, record, encoder, stand_ins, prompter, photos
+        return Corpus(origin, inputs, examples, *parts_of_it)
+
+    def _with_texts(
+        self, train: list[Photo], val: list[Photo], extras: Extras
+    ) -> tuple[list[Photo], list[tuple[Scene, str]]]:
+        """The training photos with the captions that the texts add, and the scenes with no photo."""
+        held_out = [*(photo for photo in self.dataset.photos if photo.split != "train"), *val]
+        texts = []
+        for path, style in zip(extras.texts, extras.styles or repeat(""), strict=False):
+            train, scenes = share_out(read_texts([path]), train, held_out)
+            train = [photo.styled(style) for photo in train]
+            texts += [(scene, style) for scene in scenes]
+        return train, texts
+
+    def _by_style(self, photo: Photo, labels: Labels) -> dict[int, list[list[str]]]:
+        found = defaultdict(list)
+        for style, captions in photo.by_style().items():
+            found[_place(style, labels)] += self._captions(captions)
+        return found
+
+    def _captions(self, texts: Iterable[str]) -> list[list[str]]:
+        """Their words, interned, since COCO's six million are some thirty thousand strings."""
+        data = self.config.data
+        split = [[sys.intern(fold(word)) for word in self.tokenizer.split(own)] for own in texts]
+        return [words for words in split if not (data.discreet and guesses(words))]
 
     def _encoder(self, parent: Checkpoint | None, weights: PathLike | None) -> Encoder:
         config = self.config
         encoder = load_encoder(parent, weights) if parent else make_encoder(config.encoder)
+        encoder.config = replace(encoder.config, resize=config.encoder.resize)
         return encoder.thawed(config.train.frozen_stages) if config.train.encoder_lr else encoder
-
-    def _words(self, text: str) -> list[str]:
-        """Interned, since COCO's six million words are some thirty thousand strings."""
-        return [sys.intern(fold(word)) for word in self.tokenizer.split(text)]
 
     def _train_and_val(self, world: World) -> tuple[list[Photo], list[Photo]]:
         """Test photos take no part."""
@@ -206,6 +250,18 @@ def _usable(dataset: Dataset, world: World = ALONE) -> Dataset:
     dataset = checked(dataset, shared_out)
     warn_of(dataset.problems)
     return dataset
+
+
+def _place(style: str, labels: Labels) -> int:
+    """A caption with no style has the model's first."""
+    return labels.styles.index(style) if style in labels.styles else 0
+
+
+def _in_style(photos: Sequence[Photo], style: str) -> list[Photo]:
+    """With only their captions of that style, or of none."""
+    each = ((photo, photo.by_style()) for photo in photos)
+    kept = (replace(photo, captions=(*own[style], *own[""])) for photo, own in each)
+    return [photo for photo in kept if photo.captions]
 
 
 def _contents(photos: Sequence[Photo]) -> list[object]:

@@ -21,6 +21,7 @@ from captioner.data.inputs import CachedFeatures, InputSet
 from captioner.data.instances import Instances, read_with_categories
 from captioner.data.prefetch import ahead
 from captioner.data.readers.predictions import predictions_for
+from captioner.decoding.steering import Steering
 from captioner.decoding.words import by_word
 from captioner.encoders.base import Encoder
 from captioner.errors import CaptionerError
@@ -54,6 +55,7 @@ class PhotoSet(EvalSet):
     inputs: InputSet | None = None  # once it is `prepared`
     encoder: Encoder | None = None  # if the inputs are pixels
     encoder_name: str = ""
+    style: str | None = None  # that the model is to write in
 
     def __post_init__(self) -> None:
         self.left_out = max(0, self.listed - len(self.photos))
@@ -77,7 +79,8 @@ class PhotoSet(EvalSet):
         assert self.inputs
         captions = []
         for batch in ahead(self.inputs.batch, search_batches(items, search), depth=1):
-            found = model.write(self.encoder(batch) if self.encoder else batch, search)
+            features = self.encoder(batch) if self.encoder else batch
+            found = model.write(features, search, steering=Steering(style=self.style))
             captions += [model.tokenizer.join(text.words) for ((_, text),) in found]
         return captions
 
@@ -126,9 +129,8 @@ class PhotoSet(EvalSet):
 
     def reference_maps(self, model: Model, search: SearchConfig, item: int) -> np.ndarray:
         assert self.inputs
-        text = model.tokenizer.encode(self._drawn_words(item))
-        followed = model.follow(self.inputs.batch([item]), text, search.location)
-        return by_word(followed, text)["attention"]
+        followed = model.follow(self.inputs.batch([item]), self._drawn_words(item), search.location)
+        return by_word(*followed)["attention"]
 
     def maps_figure(self, item: int, maps: Labelled) -> Figure:
         (photo,) = fetch([self.photos[item]])

@@ -42,7 +42,9 @@ log = logging.getLogger(__name__)
 class Translating(Task):
     unit, tokenizer = "sentences", SentenceTokenizer()
 
-    def __init__(self, paths: Sequence[Path], hints: Hints, config: Config) -> None:
+    def __init__(
+        self, paths: Sequence[Path], hints: Hints, config: Config, styles: Sequence[str] = ()
+    ) -> None:
         super().__init__(paths, hints, config)
         self.pairs = read_pairs(paths, config.data)
         self.splits = [split for split in SPLITS if self.pairs[split]]
@@ -116,7 +118,7 @@ class SentenceSet(EvalSet):
     def reference_maps(self, model: Model, search: SearchConfig, item: int) -> np.ndarray:
         (source,), inputs = model.sources([self.sources[item]])
         target = model.tokenizer.encode(split_sentence(self.pairs[item].target))
-        return translation(source, model.follow(inputs, target, search.location), target).attention
+        return translation(source, *model.follow(inputs, target.words, search.location)).attention
 
     def maps_figure(self, item: int, maps: Labelled) -> Figure:
         return alignments(self.sources[item], split_sentence(self.pairs[item].target), maps)

@@ -6,14 +6,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice, pairwise
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from captioner import files
 from captioner.encoders.words import WordEncoder
-from captioner.model.namer import Namer
+from captioner.errors import CaptionerError
+from captioner.model.pointer import Retriever
 from captioner.text.english import DETERMINERS, FUNCTION_WORDS, NO_THING, singular
-from captioner.text.lexicon import LEVELS, Lexicon, Role
+from captioner.text.lexicon import LEVELS, Lexicon, Role, name_and_kind
+from captioner.text.people import guesses
 from captioner.text.tokenizers import SPECIALS
 from captioner.text.wordnet import GENERAL, Sense, WordNet
 
@@ -26,17 +31,34 @@ LATER = 0.03  # off a sense's fit, for each that WordNet lists before it
 TOPMOST = ("animal", "plant", "food", "person")  # of its most general nouns, those in captions
 
 
+class Sources(NamedTuple):
+    """Where a bank's names come from."""
+
+    wordnet: Path | None = None
+    names: Path | None = None  # a list, which takes the place of WordNet's and of a parent's
+    discreet: bool = False
+
+    def listed(self) -> dict[str, str]:
+        """Each name, with its kind or ""."""
+        try:
+            lines = files.read_text(self.names).lower().splitlines() if self.names else []
+            return dict(name_and_kind(line) for line in lines if line.strip())
+        except ValueError as error:
+            raise CaptionerError(f"{self.names}: {error}") from None
+
+
 def make_lexicon(
     vocabulary: Sequence[str],
     captions: Iterable[Sequence[str]],
     embed: WordEncoder,
     width: int,
     photos: np.ndarray,
-    wordnet: WordNet | None = None,
+    sources: Sources = Sources(),  # noqa: B008
     parent: Lexicon | None = None,
 ) -> Lexicon:
     """`photos` are unit embeddings. A `parent` keeps all that it has, and gains the new words."""
-    known = {*vocabulary}
+    known, listed = {*vocabulary}, sources.listed()
+    wordnet = WordNet(sources.wordnet) if sources.wordnet else None
     things = {word for word in used_as_nouns(captions) & known if _is_thing(word, wordnet)}
     senses = wordnet.names(known) if wordnet else {}
     rarity = {word: embed.rarity(word) for word in senses}
@@ -46,7 +68,9 @@ def make_lexicon(
         if word in things or (word not in known and rarity[word] <= 1 + (" " not in word))
     }
     old = [*parent.words] if parent else []
-    words, fresh = [*dict.fromkeys([*vocabulary, *old, *senses])], len(SPECIALS)
+    names = [*listed] or [*old, *senses]
+    senses = {word: own for word, own in senses.items() if word in known or word in (listed or senses)}
+    words, fresh = [*dict.fromkeys([*vocabulary, *names])], len(SPECIALS)
     new = [*dict.fromkeys([*old, *words[fresh:]])][len(old) :]
     if new:
         log.info("embedding %d words for the word bank", len(new))
@@ -59,24 +83,29 @@ def make_lexicon(
     parents = np.full(len(words), -1, np.int32)
     codes[[numbers[word] for word in new]] = space.coded(embeddings)
     if parent:
-        moved = np.array([*(numbers[word] for word in parent.words), -1])
-        own = moved[:-1]
-        codes[own], roles[own], prior[own] = parent.codes, parent.roles, parent.prior
-        parents[own] = moved[parent.parents]
+        kept = [number for number, word in enumerate(old) if word in numbers]
+        own = [numbers[old[number]] for number in kept]
+        codes[own], roles[own], prior[own] = parent.codes[kept], parent.roles[kept], parent.prior[kept]
+        for number in kept:  # a kind that has left the list gives way to its own
+            higher = (numbers[old[k]] for k in parent.kinds(number)[1:] if old[k] in numbers)
+            parents[numbers[old[number]]] = next(higher, -1)
     lexicon = replace(
         space, words=tuple(words), codes=codes, roles=roles, parents=parents, prior=prior
     )
 
     above = _general_words(senses, lexicon, wordnet) if wordnet else {}
     for word in new:
-        number, kind = numbers[word], above.get(word)
-        roles[number] = Role.THING * (word in things) | (Role.THING | Role.NAME) * (word in senses)
+        number, kind = numbers[word], listed.get(word) or above.get(word)
+        is_name = word in senses or word in listed
+        roles[number] = Role.THING * (word in things) | (Role.THING | Role.NAME) * is_name
         if word in things and (one := singular(word)) != word:
             roles[number], kind = Role.THING | Role.PLURAL, one
         parents[number] = numbers.get(kind or "", -1)
         prior[number] = -RARITY * rarity.get(word, 0)
+    if sources.discreet:  # such a word keeps its place, but no photo retrieves it
+        roles[[number for number, word in enumerate(words) if guesses(word.split())]] = 0
     if unread := [numbers[word] for word in new if word not in known]:
-        prior[unread] -= np.log1p(_popularity(lexicon, photos)[unread])
+        prior[unread] -= np.log1p(_popularity(replace(lexicon), photos)[unread])
     return lexicon
 
 
@@ -111,9 +140,10 @@ def _popularity(lexicon: Lexicon, photos: np.ndarray) -> np.ndarray:
 
     One that fits many training photos, yet is in none of their captions, is not what people say.
     """
-    namer = Namer(lexicon, len(SPECIALS))
-    shares = sum(namer.belief(part)[1].sum(0) for part in torch.tensor(photos).split(512))
-    return torch.as_tensor(shares).numpy() * lexicon.has(Role.NAME).sum() / len(photos)
+    bank = Retriever(lexicon, len(SPECIALS), 1)
+    parts = torch.tensor(photos).split(512)
+    shares = sum((bank.logits(part) + bank.prior).softmax(1).sum(0) for part in parts)
+    return torch.as_tensor(shares).numpy() * lexicon.offered.sum() / len(photos)
 
 
 def used_as_nouns(captions: Iterable[Sequence[str]]) -> set[str]:

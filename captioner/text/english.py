@@ -15,30 +15,6 @@ FUNCTION_WORDS = frozenset(
     whilst with within without do does doing wear wears wearing""".split()  # noqa: SIM905
 )
 DETERMINERS = frozenset({"a", "an", "the", "his", "her", "its", "their", "some", "two", "three"})
-# They leave a caption hanging. Those such as "by" and "over" can end one.
-LINKS = frozenset(
-    {"a", "an", "the", "his", "its", "their", "and", "or", "while", "is", "are"}
-    | {"at", "for", "from", "in", "into", "near", "next", "of", "on", "onto", "to", "with"}
-)
-COLOURS = frozenset(
-    {"black", "white", "gray", "grey", "brown", "red", "orange", "yellow", "green", "blue"}
-    | {"purple", "pink", "silver", "gold", "golden", "tan", "beige"}
-)
-SIZES = {"big", "large", "great", "giant", "huge", "small", "little", "tiny", "lesser", "miniature"}
-DESCRIBING = COLOURS | SIZES | {"and"}
-COUNTS = {"two", "three", "four", "five", "six", "several", "many", "pair", "couple", "group"}
-SYNONYMS = (  # that captions use alike
-    ("tv", "television"),
-    ("bike", "bicycle"),
-    ("couch", "sofa"),
-    ("plane", "airplane"),
-    ("fridge", "refrigerator"),
-    ("phone", "cellphone"),
-    ("tub", "bathtub"),
-    ("donut", "doughnut"),
-    ("store", "shop"),
-)
-BEFORE_A_VERB = ("is", "are")
 BEFORE_A_NAME = ("with", "at", "near", "by", "beside", "behind", "past", "toward", "towards")
 # They have plurals, yet call for another noun after them.
 NO_THING = {"group", "couple", "crowd", "pair", "bunch", "green", "orange", "white", "black"}
@@ -79,11 +55,6 @@ def things(words: Sequence[str], nouns: Collection[str]) -> list[bool]:
         return plain and (alone or (is_noun(word) and not is_noun(after)))
 
     return [*map(names, ["", *words], words, [*words[1:], ""])]
-
-
-def opens_a_phrase(word: str) -> bool:
-    """Whether a caption could stop at the noun before it, unlike at "a row" or "a baseball"."""
-    return word != "of" and (word in FUNCTION_WORDS or word.endswith("ing"))
 
 
 @cache

@@ -13,20 +13,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from captioner.text.english import SYNONYMS, plural
+from captioner.text.english import plural
 from captioner.text.tokenizers import START, UNKNOWN
-from captioner.text.words import fold
+from captioner.text.words import fold, split_words
 
 LONGEST = 4  # words in one name
+MAX_LINE = 200  # characters
 LEVELS = 127
 CONTEXT = 4  # words that ask where a thing is: its name, and those before it
 NEIGHBOURS = 5  # names that vote on a new name's kind
-DROPPED = -1  # among the numbers of a caption's words
 
 
 class Role(IntFlag):
     THING = 1  # it names something that a box can be drawn round
-    NAME = 2  # it may take the place of a more general word
+    NAME = 2  # it may be offered to the decoder, to copy
     ADDED = 4  # by a user
     PLURAL = 8
 
@@ -84,6 +84,17 @@ class Lexicon:
         """(n,)"""
         return self.roles & role.value > 0
 
+    @cached_property
+    def offered(self) -> np.ndarray:
+        """Whether a photo may retrieve each word, (n,)."""
+        return self.has(Role.NAME) | (self.has(Role.THING) & ~self.has(Role.PLURAL))
+
+    def kind(self, number: int, known: int) -> int:
+        """Of the first `known` words, the nearest more general one, or UNKNOWN."""
+        last = self.numbers.get(fold(self.words[number]).rpartition(" ")[2], number)
+        above = (own for own in (last, *self.kinds(number), *self.kinds(last)) if own != number)
+        return next((own for own in above if own < known), UNKNOWN)
+
     def kinds(self, number: int) -> list[int]:
         """The word, and then ever more general ones."""
         found: list[int] = []
@@ -110,31 +121,17 @@ class Lexicon:
         single = self.has(Role.THING)[:known] & ~self.has(Role.PLURAL)[:known]
         return int(np.where(single, vectors / self.lengths[:known], -np.inf).argmax())
 
-    def noun_forms(self, known: int) -> np.ndarray:
-        """Each of the first `known` words, its other number, and the same of its synonym: (V, 4).
-
-        A word that is no thing has -1.
-        """
-        forms = np.where(self.has(Role.THING)[:known], np.arange(known), -1)[:, None].repeat(2, 1)
-        ones = self.parents[:known]
-        many = np.flatnonzero(self.has(Role.PLURAL)[:known] & (ones >= 0) & (ones < known))
-        forms[many, 1] = ones[many]
-        forms[ones[many]] = forms[many, ::-1]
-        twins = np.arange(known)
-        for pair in ([self.numbers.get(word, known) for word in own] for own in SYNONYMS):
-            if max(pair) < known and forms[pair].min() >= 0:
-                twins[forms[pair]] = forms[pair[::-1]]
-        return np.hstack([forms, forms[twins]])
-
-    def is_plural(self, word: str) -> bool:
-        """Whether a folded word is the regular plural of a thing, unlike "lens" or "Paris"."""
-        ones = (word[:-cut] for cut in (1, 2) if plural(word[:-cut]) == word)
-        return any(self.roles[self.numbers.get(one, UNKNOWN)] & Role.THING for one in ones)
-
     def spelt(self, number: int) -> str:
         """The n words' plurals follow them, as the numbers from n on."""
         many, own = divmod(number, len(self.words))
         return plural(self.words[own]) if many else self.words[own]
+
+    def number_of(self, text: str) -> int:
+        """What `spelt` takes to give this folded text, or UNKNOWN."""
+        if text in self.numbers:
+            return self.numbers[text]
+        one = self._number(text)
+        return one + len(self.words) if one != UNKNOWN and plural(self.words[one]) == text else UNKNOWN
 
     def entries(self, words: Sequence[str]) -> Iterator[tuple[range, int]]:
         """Cut a caption into the longest entries: each one's places, and its number."""
@@ -159,6 +156,14 @@ class Lexicon:
         stems = (text[: -len(old)] + new for old, new in endings if text.endswith(old))
         found = (self.numbers[stem] for stem in stems if stem in self.numbers)
         return next((number for number in found if self.roles[number] & Role.THING), UNKNOWN)
+
+
+def name_and_kind(line: str) -> tuple[str, str]:
+    """From `name`, or `name = its kind`."""
+    name, _, kind = (" ".join(split_words(part)) for part in line[:MAX_LINE].partition("="))
+    if len(line) > MAX_LINE or not 0 < len(name.split()) <= LONGEST:
+        raise ValueError(f"{line[:40]!r}: a name has from 1 to {LONGEST} words")
+    return name, kind
 
 
 def questions(numbers: Sequence[int]) -> list[list[int]]:

@@ -12,6 +12,7 @@ from captioner.formats.checkpoint import Checkpoint
 from captioner.runtime.distributed import World
 from captioner.runtime.model import Model, new_decoder
 from captioner.tasks.base import Corpus
+from captioner.text.english import FUNCTION_WORDS
 from captioner.text.lexicon import Lexicon
 from captioner.training.losses import Objective
 from captioner.training.self_critical import SelfCritic
@@ -29,12 +30,14 @@ class Learner(nn.Module):
         if origin.lexicon:
             self.decoder.embedding.weight.data += _meanings(origin.lexicon, self.decoder.embedding)
         own = self.decoder.state_dict()
-        # New words follow the parent's in the vocabulary, so their rows keep their fresh values.
+        # New words, styles and tags follow the parent's, so their rows keep their fresh values.
         for name, value in to_tensors(parent.weights if parent else {}).items():
-            own[name][tuple(map(slice, value.shape))] = value
+            if name in own:  # a verifier knows only the decoder that it was fitted to
+                own[name][tuple(map(slice, value.shape))] = value
         self.model = Model(origin, self.decoder)
 
-        self.objective = Objective(config.loss, self.decoder.design.hard, world)
+        free = origin.tokenizer.encode(sorted(FUNCTION_WORDS)).tokens
+        self.objective = Objective(config.loss, self.decoder.design.hard, world, free)
         self.critic, self.photos = None, len(corpus.inputs)
         if config.loss.reward:
             self.critic = SelfCritic(config, corpus.examples, origin.tokenizer, world)

@@ -1,6 +1,6 @@
 """What training minimises. Each term is per caption, then averaged over the batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +15,9 @@ from captioner.model.hard import TINY, HardTraining, Locate, entropy, expectatio
 from captioner.model.lexical import Found
 from captioner.model.memory import Features, Memory
 from captioner.model.packing import Packed
-from captioner.model.speedups import round_rows, target_and_mean
+from captioner.model.speedups import picked_and_mean, round_rows
 from captioner.runtime.distributed import ALONE, World
+from captioner.text.tokenizers import START
 
 
 def log_likelihoods(
@@ -24,15 +25,29 @@ def log_likelihoods(
     run: Unrolled,
     captions: Packed,
     policy: Callable[[Tensor], Tensor] = lambda logits: logits,
+    others: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """log p(y | a) for each caption, and the same for evenly drawn tokens, for label smoothing."""
-    # Rounded here, the spare rows are cut from two vectors, and not from the (W, V) logits.
-    logits = decoder.logits(
-        round_rows(run.mixed), run.memory.likeness_at(round_rows(captions.rows))
-    )
-    found = target_and_mean(policy(logits), round_rows(captions.targets))
-    said, any_token = (captions.sum_steps(values[: len(run.mixed)]) for values in found)
-    return said, any_token
+    """log p of each step's token and of any `others`, (W, 1 + k), and the mean over all, (W,)."""
+    picks = captions.targets[:, None]
+    picks = picks if others is None else torch.cat([picks, others], 1)
+    # Rounded here, the spare rows are cut from the results, and not from the (W, V) logits.
+    logits = decoder.logits(round_rows(run.mixed), run.memory.rows(round_rows(captions.rows)))
+    picked, mean = picked_and_mean(policy(logits), round_rows(picks))
+    return picked[: len(picks)], mean[: len(picks)]
+
+
+def repeats(captions: Packed, free: Tensor) -> Tensor:
+    """The tokens before each step, (W, T), but for its own and the `free`, which become START."""
+    table = captions.inputs.new_full((len(captions.lengths), len(captions.sizes)), START)
+    table[captions.rows, captions.times] = captions.inputs
+    said, times = table[captions.rows], torch.arange(table.shape[1], device=table.device)
+    counts = (times <= captions.times[:, None]) & (said != captions.targets[:, None])
+    return torch.where(counts & ~torch.isin(said, free), said, START)
+
+
+def unlikelihood(log_probs: Tensor) -> Tensor:
+    """−Σ log(1 − p) over the tokens that should not come (Welleck et al. 2020): (W, k) to (W,)."""
+    return -(1 - log_probs.exp()).clamp(min=0.01).log().sum(1)
 
 
 def doubly_stochastic_penalty(
@@ -46,8 +61,9 @@ def doubly_stochastic_penalty(
 def bag_of_words(decoder: Decoder, memory: Memory, captions: Packed) -> Tensor:
     """−Σ_t log p(y_t | summary) for each caption: its tokens, from the input alone."""
     log_probs = decoder.guess(memory.summary, memory.likeness).float()  # (P, V)
-    places = memory.owners[captions.rows] * log_probs.shape[1] + captions.targets
-    return -captions.sum_steps(log_probs.flatten().index_select(0, places))
+    own = captions.targets < log_probs.shape[1]  # and not a copied name
+    places = memory.owners[captions.rows] * log_probs.shape[1] + captions.targets * own
+    return -captions.sum_steps(own * log_probs.flatten().index_select(0, places))
 
 
 def box_loss(alpha: Tensor, covers: Tensor, captions: Packed) -> Tensor:
@@ -70,8 +86,14 @@ def grounder_loss(found: Found, quiz: Quiz) -> Tensor:
 
 
 class Objective(nn.Module):
-    def __init__(self, config: LossConfig, hard: bool = False, world: World = ALONE) -> None:
+    free: Tensor
+
+    def __init__(
+        self, config: LossConfig, hard: bool = False, world: World = ALONE, free: Sequence[int] = ()
+    ) -> None:
+        """The `free` tokens, such as "a", may be repeated."""
         super().__init__()
+        self.register_buffer("free", torch.tensor([START, *free]), persistent=False)
         self.config, self.world = config, world
         self.hard = HardTraining(config) if hard else None
         self.copies = config.samples if hard else 1  # of each caption in a batch
@@ -86,11 +108,15 @@ class Objective(nn.Module):
         locate: Locate = expectation
         if self.hard:
             sampling, locate = self.hard.choose(captions)
-        run = decoder(batch.inputs, captions, locate)
+        run = decoder(batch.inputs, captions, locate, batch.prompt)
         memory, _, (alpha, locations, _, _), _ = run
 
-        log_likelihood, any_token = log_likelihoods(decoder, run, captions)
-        loss = -torch.lerp(log_likelihood, any_token, config.label_smoothing)
+        again = repeats(captions, self.free) if config.repeats else None
+        picked, any_token = log_likelihoods(decoder, run, captions, others=again)
+        log_likelihood = captions.sum_steps(picked[:, 0])
+        loss = -torch.lerp(log_likelihood, captions.sum_steps(any_token), config.label_smoothing)
+        if config.repeats:
+            loss = loss + config.repeats * captions.sum_steps(unlikelihood(picked[:, 1:]))
         if config.bag_of_words:
             loss = loss + config.bag_of_words * bag_of_words(decoder, memory, captions)
         mask = None if memory.mask is None else memory.by_row(memory.mask)
@@ -99,7 +125,10 @@ class Objective(nn.Module):
             loss = loss + config.penalty * penalty
         if config.boxes and batch.covers is not None:
             loss = loss + config.boxes * box_loss(alpha, batch.covers, captions)
-        if decoder.grounder and batch.quiz and isinstance(batch.inputs, Features):
+        if decoder.tagger and batch.labels and isinstance(batch.inputs, Features):
+            pairs = zip(decoder.tagger(batch.inputs), batch.labels, strict=True)
+            loss = loss - memory.by_row(torch.stack([(a * b).sum(1) for a, b in pairs]).sum(0))
+        if config.grounder and decoder.grounder and batch.quiz and isinstance(batch.inputs, Features):
             found = decoder.grounder(batch.inputs, batch.quiz.words)
             loss = loss + config.grounder * memory.by_row(grounder_loss(found, batch.quiz))
         if self.hard:

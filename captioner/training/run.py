@@ -11,7 +11,7 @@ from captioner import files
 from captioner.config import Config
 from captioner.errors import CaptionerError, UsageError
 from captioner.formats.checkpoint import Checkpoint
-from captioner.formats.paths import BEST, DEFAULT, EARLIER_BEST, METRICS, STATE, bundled
+from captioner.formats.paths import BEST, METRICS, STATE, bundled
 from captioner.formats.recipe import as_recipe
 from captioner.formats.run_state import PARENT, Progress, RunState
 
@@ -59,8 +59,6 @@ class Run:
             if init_from:
                 raise self._refusal("it did not begin with --init-from")
             return None
-        if init_from == DEFAULT and self.began_from_earlier_best():
-            init_from = EARLIER_BEST
         given = None
         with suppress(CaptionerError):
             given = Checkpoint.load(init_from) if init_from else None
@@ -78,14 +76,6 @@ class Run:
         if given and (same or init_from in bundled()):
             return replace(given, config=state.config)
         raise self._refusal("give --init-from the model that it began from")
-
-    def began_from_earlier_best(self) -> bool:
-        """What `--init-from best` meant to this run. Today's `best` has another encoder."""
-        if not self.state.exists():
-            return False
-        state, earlier = RunState.load(self.state), Checkpoint.load(EARLIER_BEST)
-        same_encoder = state.config.encoder.name == earlier.config.encoder.name
-        return bool(state.fingerprint[PARENT]) and same_encoder
 
     def load(self, fingerprint: Mapping[str, str]) -> RunState:
         """The state, which must have been saved with this data and encoder."""

@@ -6,22 +6,23 @@ P photos, K captions sampled for each.
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from captioner.config import Config, SearchConfig
 from captioner.data.batches import Batch, Example
-from captioner.decoding.filters import MinLength, Suppress
+from captioner.decoding.filters import Filter, MinLength, Suppress, Within
 from captioner.decoding.search import beam_search
 from captioner.metrics.captions import Cider, Sentence
 from captioner.model.decoder import Decoder
 from captioner.model.packing import pack
+from captioner.model.pointer import NEVER
 from captioner.runtime.distributed import ALONE, World
 from captioner.runtime.stepper import SamplingStepper, TorchStepper
+from captioner.text.prompts import manner
 from captioner.text.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
 from captioner.training.losses import log_likelihoods
-
-NEVER = -1e4  # a logit
 
 
 class SelfCritic:
@@ -52,7 +53,8 @@ class SelfCritic:
         """Each photo's captions, with no dropout. One that was cut has no end token."""
         training = stepper.decoder.training
         stepper.decoder.eval()
-        found = beam_search(stepper, self.search, [Suppress([START, UNKNOWN]), MinLength(1)])
+        filters: list[Filter] = [Suppress([START, UNKNOWN]), Within(len(self.tokenizer))]
+        found = beam_search(stepper, self.search, [*filters, MinLength(1)])
         stepper.decoder.train(training)
         limit, draws = self.search.max_words, stepper.draws
         captions = [[START, *only.tokens, END][: limit + 1] for (only,) in found]
@@ -62,22 +64,29 @@ class SelfCritic:
         """With `write`'s filters, or what bad captions lose would go to the unknown token."""
         logits = logits / self.config.temperature
         logits[:, [START, UNKNOWN]] = logits[:first_steps, END] = NEVER
+        logits[:, len(self.tokenizer) :] = NEVER
         return logits
 
     def __call__(self, decoder: Decoder, batch: Batch) -> tuple[Tensor, Tensor]:
         """The mean of −(r(y) − b) log p(y), and of r(y), over all ranks as `Objective` does it."""
         config, inputs = self.config, batch.inputs[: len(batch.examples)]
-        sampled = self.write(SamplingStepper(decoder, inputs, config.draws, config.temperature))
+        prompt = decoder.prompt(inputs)
+        if decoder.style:
+            rows = [manner(decoder.style.in_features - 1, own.style) for own in batch.examples]
+            prompt = prompt._replace(manner=torch.tensor(np.stack(rows), device=inputs.device))
+        sampler = SamplingStepper(decoder, inputs, config.draws, config.temperature, prompt)
+        sampled = self.write(sampler)
         rewards = self.rewards(sampled, batch.examples)
         if config.baseline == "greedy":
-            baseline = self.rewards(self.write(TorchStepper(decoder, inputs)), batch.examples)
+            greedy = self.write(TorchStepper(decoder, inputs, prompt=prompt))
+            baseline = self.rewards(greedy, batch.examples)
         else:  # the photo's other samples (Luo 2020)
             baseline = (rewards.sum(1, keepdim=True) - rewards) / (config.draws - 1)
 
         captions = pack(sampled).to(inputs.device)
-        run = decoder(inputs, captions, decoder.locator(self.search.location))
+        run = decoder(inputs, captions, decoder.locator(self.search.location), prompt)
         policy = partial(self._as_sampled, first_steps=captions.sizes[0])
-        log_probs, _ = log_likelihoods(decoder, run, captions, policy)
+        log_probs = captions.sum_steps(log_likelihoods(decoder, run, captions, policy)[0][:, 0])
         advantages = (rewards - baseline).flatten().to(inputs.device)[captions.slots]
         counts = batch.counts[0]
         rows, reward = self.world.total(

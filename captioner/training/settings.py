@@ -15,6 +15,7 @@ from captioner.model.family import annotation_width, design
 
 # Of the model's and the encoder's settings, those that may differ from the starting model's.
 FREE = ("model.dropout", "model.channel_dropout", "model.word_dropout", "encoder.weights")
+FREE += ("encoder.resize", "model.names", "model.verifier")
 
 
 class Given(NamedTuple):
@@ -46,7 +47,11 @@ def configure(
 def _inherited(parent: Config) -> Config:
     """The parent's model, under the default data and training settings, and with no reward."""
     data = DataConfig(source=parent.data.source, target=parent.data.target)
-    return replace(parent, data=data, loss=replace(parent.loss, reward=0.0), train=TrainConfig())
+    own = replace(parent, data=data, train=TrainConfig())
+    # Its verifier would not know the new decoder, and a user's own words are not ours to forbid.
+    return own.updated(
+        {"loss.reward": 0, "loss.grounder": 1, "model.verifier": False, "search.discreet": False}
+    )
 
 
 def language_conflicts(data: DataConfig) -> list[tuple[object, str]]:
@@ -96,9 +101,12 @@ def _conflicts(config: Config, has_parent: bool, given: Given) -> list[tuple[obj
             f"a word bank, for --text-data or --wordnet, needs photos and --encoder {with_words}",
         ),
         (
-            (given.text_data or given.wordnet or model.grounder_size) and not model.word_bank,
-            "--text-data, --wordnet and model.grounder_size need a model with model.word_bank",
+            (given.text_data or given.wordnet or model.grounder_size or model.names)
+            and not model.word_bank,
+            "--text-data, --wordnet, --names, model.names and model.grounder_size need a model "
+            "with model.word_bank",
         ),
+        (model.verifier, "a verifier is not trained here: see `captioner learn-verdicts`"),
         (model.grounder_size and not (boxes or has_parent), "a new grounder needs --boxes"),
         (
             given.text_data and model.summary != "pooled",

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,7 @@ from captioner.data.dataset import Hints
 from captioner.errors import UsageError
 from captioner.files import PathLike, as_paths
 from captioner.formats.checkpoint import Checkpoint
-from captioner.formats.paths import DEFAULT, EARLIER_BEST
-from captioner.formats.recipe import load_recipe
 from captioner.formats.run_state import RunState
-from captioner.runtime.choice import choose_model
 from captioner.training.run import Run
 from captioner.training.settings import Given, check_fit, configure
 
@@ -40,6 +36,8 @@ def train(
     boxes: PathLike | Iterable[PathLike] | None = None,
     text_data: PathLike | Iterable[PathLike] | None = None,
     wordnet: PathLike | None = None,
+    names: PathLike | None = None,
+    style: str | Iterable[str] = (),
     fast: bool = False,
     limit: int | None = None,
     images: PathLike | None = None,
@@ -63,24 +61,24 @@ def train(
     settings = {key: value for key, value in flatten(flags).items() if value is not None}
     settings |= _settings(set)
 
-    @cache  # so that any change of model is announced once
+    styles = [own.lower() for own in ([style] if isinstance(style, str) else style)]
+    data, text_data = as_paths(data), as_paths(text_data) if text_data else []
+    if styles and len(styles) != len(data) + len(text_data):
+        raise UsageError("--style takes one name for each --data, and then for each --text-data")
+
     def begin() -> Checkpoint | None:
-        if init_from != DEFAULT:
-            return Checkpoint.load(init_from) if init_from else None
-        asked = (load_recipe(recipe) if recipe else Config()).updated(settings)
-        usual = Run(Path("runs", asked.model.attention))
-        if resume and not out and usual.began_from_earlier_best():  # whose head named the folder
-            return Checkpoint.load(EARLIER_BEST)
-        return Checkpoint.load(choose_model(DEFAULT, encoder_weights, asked.encoder.name))
+        return Checkpoint.load(init_from) if init_from else None
 
     def configured(parent: Checkpoint | None) -> Config:
-        given = Given(bool(boxes), bool(text_data), bool(wordnet))
+        given = Given(bool(boxes), bool(text_data), bool(wordnet or names))
         return configure(recipe, settings, parent.config if parent else None, given)
 
     run = Run(Path(out) if out else Path("runs", configured(begin()).model.attention))
     resuming = resume and run.state.exists()
     parent = run.origin(init_from) if resuming else begin()
-    config = configured(parent)
+    config, state = configured(parent), RunState.load(run.state) if resuming else None
+    if state:  # a run goes on as it began, whatever its recipe has gained since
+        config = config.updated({key: state.config.settings()[key] for key in state.newer})
     if parent and not resuming:
         check_fit(parent, config)
     hints = Hints(Path(images) if images else None, image_column, caption_column)
@@ -98,16 +96,19 @@ def train(
     with joined(choose_device(device)) as (world, chosen):
         if not world.leads:
             logging.getLogger("captioner").setLevel(logging.ERROR)
-        task = read_task(as_paths(data), hints, config)
+        task = read_task(data, hints, config, styles)
         with run.claimed(config, resume) if world.leads else nullcontext():
             world.wait()
-            origin = RunState.load(run.state).origin if resuming else None
+            origin = state.origin if state else None
             extras = Extras(
                 as_paths(boxes) if boxes else (),
-                as_paths(text_data) if text_data else (),
+                text_data,
                 Path(wordnet) if wordnet else None,
                 encoder_weights,
                 origin.lexicon if origin else None,
+                Path(names) if names else None,
+                styles[len(data) :],
+                not state or "model.names" not in state.newer,
             )
             corpus = task.corpus(parent, chosen, world, extras)
             sizes = len(corpus.inputs), len(corpus.validation), len(corpus.origin.tokenizer)

@@ -92,7 +92,11 @@ class Trainer:
             own = [e.mirrored() if shows_mirror(e.item, epoch) else e for e in own]
         # Spare photos would cost whole runs of the encoder, so pixels are never padded.
         fixed = (self.device.type != "cpu" or self.config.train.compile) and not self.learner.encode
-        batch = collate(own, inputs, self.learner.objective.copies, bool(share), fixed)
+        prompted, prompt = self.corpus.prompted(own, inputs, epoch)
+        copies, labels = self.learner.objective.copies, self.corpus.origin.labels
+        batch = replace(collate(prompted, inputs, copies, bool(share), fixed, prompt), examples=own)
+        if labels.kinds or labels.tags:
+            batch = batch.labelled(len(labels.kinds), len(labels.tags))
         if self.device.type != "cuda":
             return batch
         with torch.cuda.device(self.device):  # a new thread starts out on the first GPU

@@ -2,11 +2,11 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from captioner.config import MAX_CHARACTERS
-from captioner.data.dataset import SPLIT_NAMES, Hints
+from captioner.data.dataset import SPLIT_NAMES, Hints, Notes
 from captioner.errors import CaptionerError, UsageError
 
 _PHOTO = re.compile(r"(image|img|photo|picture|file)s?(file)?(name|path|id)?|(name|path|id)")
@@ -14,6 +14,7 @@ _CAPTION = re.compile(
     r"(image|photo)?(caption|text|comment|description|sentence|alt|alttext)s?(\d*)"
 )
 _SPLIT = re.compile(r"split|set|subset")
+_NOTES = ("style", "kind", "tags")
 
 
 class Columns(NamedTuple):
@@ -44,6 +45,17 @@ def of_captions(header: Sequence[str], hints: Hints) -> list[int]:
 
 def of_split(header: Sequence[str]) -> int | None:
     return next(iter(_matching(header, None, _SPLIT)), None)
+
+
+def of_notes(header: Sequence[str]) -> dict[str, int]:
+    return {plain(name): i for i, name in enumerate(header) if plain(name) in _NOTES}
+
+
+def notes(cells: Mapping[str, Any], captions: Sequence[str]) -> Notes:
+    """From a row's cells under `of_notes`. Tags are a list, or parted by commas or semicolons."""
+    style, kind, tags = (",".join(texts(cells.get(name))).lower() for name in _NOTES)
+    each = (" ".join(tag.split()) for tag in re.split("[,;]", tags))
+    return Notes(kind, tuple(filter(None, each)), tuple((c, style) for c in captions if style))
 
 
 def _matching(header: Sequence[str], given: str | None, usual: re.Pattern[str]) -> list[int]:

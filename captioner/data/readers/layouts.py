@@ -84,11 +84,14 @@ LAYOUTS = [
 ]
 
 
-def read_datasets(paths: Sequence[Path], hints: Hints | None = None, limit: int = 0) -> Dataset:
+def read_datasets(
+    paths: Sequence[Path], hints: Hints | None = None, limit: int = 0, styles: Sequence[str] = ()
+) -> Dataset:
     """The datasets joined. `limit` keeps the first photos of each one's splits."""
     joined = Dataset()
-    for path in paths:
+    for path, style in zip(paths, styles or [""] * len(paths), strict=False):
         dataset = _read(path, hints or Hints())
+        dataset.photos = [photo.styled(style) for photo in dataset.photos]
         if dataset.photos and not _has_photos(dataset):
             raise CaptionerError(
                 f"{path}: found none of its photos, such as {dataset.photos[0].path}; "

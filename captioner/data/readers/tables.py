@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from captioner.data.dataset import Dataset, Hints, Photo, Problem, split_by_name
+from captioner.data.dataset import Dataset, Hints, Notes, Photo, Problem, split_by_name
 from captioner.data.readers import columns
 from captioner.data.readers.caption_file import CaptionFile
 from captioner.data.readers.delimited import Table, from_delimited, from_records
@@ -36,7 +36,8 @@ def locator_for(file: CaptionFile, hints: Hints) -> Locator:
 
 def with_photos(dataset: Dataset, captions: Captions) -> Dataset:
     for (photo, given), texts in captions.items():
-        dataset.photos.append(Photo(photo, tuple(texts), given or split_by_name(photo), photo.name))
+        split, notes = given or split_by_name(photo), dataset.notes.get(photo, Notes())
+        dataset.photos.append(Photo(photo, tuple(texts), split, photo.name, notes=notes))
     return dataset
 
 
@@ -56,7 +57,7 @@ def _captions(
     columns.refuse_rival_captions([table.header[i] for i in found.captions])
     photo_column = _photo_column(table, found.photos, locator)
 
-    dataset = Dataset([layout])
+    dataset, noted = Dataset([layout]), columns.of_notes(table.header)
     paths: dict[str, Path] = {}
     captions: Captions = defaultdict(list)
     for place, cells in table.rows:
@@ -70,6 +71,9 @@ def _captions(
             paths[name] = locator.find(name)
         split = columns.split_in("" if found.split is None else str(cells[found.split]), place)
         captions[paths[name], split or file.split] += texts
+        if noted:
+            own = columns.notes({key: cells[i] for key, i in noted.items()}, texts)
+            dataset.notes[paths[name]] = dataset.notes.get(paths[name], Notes()).joined(own)
     return dataset, captions
 
 
