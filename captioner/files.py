@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 MAX_TEXT_BYTES = 512 << 20
 PAUSES = (0.01, 0.04, 0.15, 0.3, 0.5, 1, 1, 2)  # seconds, between tries at replacing a file
+SCRAPS = ".captioner-*.partial*"  # what `replacing` leaves if it is killed
 
 PathLike = str | os.PathLike[str]
 
@@ -60,7 +61,7 @@ def _check_size(size: int, name: str | Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block has filled it."""
-    scratch = path.with_name(f".{os.getpid()}.partial{path.suffix}")
+    scratch = path.with_name(f".captioner-{os.getpid()}.partial{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -105,7 +106,7 @@ def claimed(path: Path, lock: Path) -> Iterator[None]:
 
 def remove_scraps(folder: Path) -> None:
     """Delete what killed writers left. Call it only on a folder that nothing else writes to."""
-    for scrap in folder.glob(".*.partial*"):
+    for scrap in folder.glob(SCRAPS):
         scrap.unlink(missing_ok=True)
 
 

@@ -7,10 +7,12 @@ from conftest import COLOURS, square_photo
 from safetensors.torch import load_file
 
 from captioner import Captioner
+from captioner.config import Config
 from captioner.data.readers.layouts import read_datasets
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.recipe import load_recipe
 from captioner.training import trainer
+from captioner.training.run import Run
 from captioner.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_curves")
@@ -23,6 +25,22 @@ def history(folder):
 def script_cider(monkeypatch, *values):
     scores = iter(values)
     monkeypatch.setattr(Trainer, "_validate", lambda _: {"cider": next(scores), "bleu4": 0.0})
+
+
+@pytest.mark.parametrize("name", ["config.toml", "metrics.jsonl", "curves.png"])
+def test_a_run_does_not_begin_where_it_would_replace_a_file(cli, toy_call, tmp_path, name):
+    (mine := tmp_path / name).write_text("mine")
+    status, _, errors = cli(*toy_call, "--out", tmp_path, "--resume")
+    assert (status, name in errors[-1], mine.read_text()) == (2, True, "mine")
+
+
+def test_a_run_clears_away_only_its_own_scraps(tmp_path):
+    theirs = [tmp_path / name for name in (".thesis.partial.tex", ".1.partial.png", ".lock")]
+    for path in (*theirs, ours := tmp_path / ".captioner-1.partial.safetensors"):
+        path.write_text("text")
+    with Run(tmp_path).claimed(Config(), resume=False):
+        assert not ours.exists()
+    assert [path.read_text() for path in theirs] == ["text"] * 3
 
 
 def test_a_run_leaves_its_model_recipe_log_and_curves(toy_run):

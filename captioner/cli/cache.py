@@ -1,17 +1,26 @@
 """List what the cache holds, or delete some of it. All of it is made again when it is needed."""
 
 import argparse
-import shutil
+import re
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from tqdm import tqdm
 
 from captioner.errors import UsageError
-from captioner.files import cache_root
+from captioner.files import SCRAPS, cache_root
 from captioner.outputs.records import printable
+from captioner.runtime.graph_cache import MANIFEST, built_files
 
-KINDS = ("features", "engines", "words", "fast")  # earlier releases kept int8 graphs in the last
+# The names that we give each kind's entries. The cache may be a folder that others use too.
+KINDS = {
+    "features": r".+-[0-9a-f]{12}",
+    "engines": r".+-[0-9a-f]{12}(-int8)?",
+    "words": r".+-[0-9a-f]{12}-v\d+\.db",
+    "fast": r".+-[0-9a-f]{12}-[0-9a-f]{8}-v[\d-]+\.onnx",  # earlier releases' int8 graphs
+}
+FEATURE_FILES = re.compile(r"keys|rows|part-\d+-of-\d+\.lock")
 DAY = 86_400  # seconds
 
 
@@ -26,35 +35,53 @@ def run(args: argparse.Namespace) -> int:
     if args.older_than is not None and args.older_than < 0:
         raise UsageError(f"--older-than must be at least 0, not {args.older_than}")
     root, total = cache_root(), 0
-    entries = [path.relative_to(root) for kind in KINDS for path in sorted(root.glob(f"{kind}/*"))]
+    found = (path for kind in KINDS for path in sorted(root.glob(f"{kind}/*")))
+    entries = {path.relative_to(root): own for path in found if (own := _own_files(path))}
     wanted = {*map(Path, args.names)}
     if unknown := sorted(wanted - {*entries, *map(Path, KINDS)}):
         raise UsageError(f"{unknown[0]}: not in the cache; `captioner cache` lists what is")
-    for entry in entries:
-        size, days = _size_and_age(root / entry)
+    for entry, own in entries.items():
+        size, days = _size_and_age(own)
         if (wanted and not wanted & {entry, entry.parent}) or days < (args.older_than or 0):
             continue
         if args.prune:
-            _delete(root / entry)
+            _delete(root / entry, own)
         print(f"{printable(entry.as_posix())}\t{_bytes(size)}\t{days} days unused")
         total += size
     print(f"{_bytes(total)} {'deleted from' if args.prune else 'in'} {printable(str(root))}")
     return 0
 
 
-def _size_and_age(entry: Path) -> tuple[int, int]:
-    """In bytes, and in whole days since a file of it was last read or written."""
-    paths = [*entry.iterdir()] if entry.is_dir() else [entry]
-    found = [path.lstat() for path in paths]
-    used = max((max(own.st_atime, own.st_mtime) for own in found), default=entry.lstat().st_mtime)
+def _own_files(entry: Path) -> list[Path]:
+    """Those that we made. A link is never ours, and neither is what it leads to."""
+    kind = entry.parent.name
+    if entry.is_symlink() or not re.fullmatch(KINDS[kind], entry.name):
+        return []
+    if kind in ("words", "fast"):
+        return [entry] if entry.is_file() else []
+    inside = [path for path in entry.glob("*") if path.is_file() and not path.is_symlink()]
+    if kind == "features":
+        own = [path for path in inside if FEATURE_FILES.fullmatch(path.name)]
+    else:
+        built = built_files(entry)
+        own = [path for path in inside if path.name in built or path.match(SCRAPS)]
+    return own and own + [path for path in inside if path.name == "lock"]
+
+
+def _size_and_age(paths: list[Path]) -> tuple[int, int]:
+    """In bytes, and in whole days since one of them was last read or written."""
+    found = [path.stat() for path in paths]
+    # Listing the cache reads each manifest, which is no use of its engine.
+    read = [path.stat().st_atime for path in paths if path.name != MANIFEST]
+    used = max(*read, *(own.st_mtime for own in found), 0)
     return sum(own.st_size for own in found), max(0, int((time.time() - used) // DAY))
 
 
-def _delete(entry: Path) -> None:
-    if entry.is_dir() and not entry.is_symlink():
-        shutil.rmtree(entry)
-    else:
-        entry.unlink()
+def _delete(entry: Path, own: list[Path]) -> None:
+    for path in own:
+        path.unlink()
+    with suppress(OSError):  # it was a file, or holds someone else's
+        entry.rmdir()
 
 
 def _bytes(size: int) -> str:

@@ -21,6 +21,7 @@ from captioner.errors import CaptionerError, EngineError, cause
 
 MANIFEST = "manifest.json"
 SOURCES = ("encoders", "model", "runtime", "text")  # the packages whose code decides a graph
+_UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError)  # of a manifest
 
 
 class Graphs:
@@ -28,6 +29,7 @@ class Graphs:
         """`build` gives the contents of each file."""
         self.folder, self.build = engines() / name, build
         self.sessions: dict[str, Session] = {}
+        self._checksum = cache(lambda path, stamp: _checksum(path))
 
     def __getitem__(self, graph: str) -> "Session":
         if graph not in self.sessions:
@@ -58,21 +60,20 @@ class Graphs:
                 # A sound file may be mapped by a session, and Windows cannot then replace it.
                 if not (path := self.folder / name).is_file() or path.read_bytes() != content:
                     files.write(path, content)
-                marks[name] = _stamp(path), zlib.crc32(content)
+                marks[name] = zlib.crc32(content)
             files.write(self.folder / MANIFEST, json.dumps({"builder": builder(), "files": marks}))
         except CaptionerError as error:  # a full disk need not stop torch
             raise EngineError(str(error)) from None
 
     def _is_sound(self) -> bool:
-        """Only a file that has been touched is read."""
+        """Decay changes no size or time, so each file is read once, and again if it is touched."""
         try:
             manifest = json.loads((self.folder / MANIFEST).read_bytes())
             marks = {self.folder / name: own for name, own in manifest["files"].items()}
             return manifest["builder"] == builder() and all(
-                _stamp(path) == stamp or zlib.crc32(path.read_bytes()) == checksum
-                for path, (stamp, checksum) in marks.items()
+                self._checksum(path, _stamp(path)) == checksum for path, checksum in marks.items()
             )
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        except _UNREADABLE:
             return False
 
 
@@ -101,6 +102,15 @@ def engines() -> Path:
     return files.cache_root() / "engines"
 
 
+def built_files(folder: Path) -> set[str]:
+    """The names of those that this release, or an earlier one, wrote in the folder."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        return {MANIFEST, *manifest["files"]} if manifest["builder"] else set()
+    except _UNREADABLE:
+        return set()
+
+
 def short_hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
@@ -113,11 +123,23 @@ def builder() -> str:
     return short_hash([zlib.crc32(p.read_bytes()) for p in paths if p.suffix != ".pyc"])
 
 
-def _stamp(path: Path) -> list[int]:
-    return [(status := path.stat()).st_size, status.st_mtime_ns]
+def _stamp(path: Path) -> tuple[int, int]:
+    return (status := path.stat()).st_size, status.st_mtime_ns
+
+
+def _checksum(path: Path) -> int:
+    found = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 18):
+            found = zlib.crc32(chunk, found)
+    return found
 
 
 def _threads() -> int:
-    """As many as torch would take. With 0, ONNX Runtime takes one for each core."""
-    wanted = os.environ.get("OMP_NUM_THREADS", "")
-    return int(wanted) if wanted.isdecimal() else 0
+    """With 0, ONNX Runtime takes each of the machine's cores, even those that are denied to it."""
+    if (wanted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(wanted):
+        return int(wanted)
+    import joblib
+
+    allowed = joblib.cpu_count()  # under the affinity mask, and a container's limit
+    return 0 if allowed == os.cpu_count() else allowed

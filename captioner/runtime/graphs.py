@@ -34,7 +34,9 @@ class Writer:
     def several(
         self, operator: str, inputs: list[Any], names: list[str], **attributes: Any
     ) -> list[str]:
-        self.nodes.append(helper.make_node(operator, self._named(inputs), names, **attributes))
+        # Before 1.22, ONNX Runtime names a fused node after its parts, and refuses two of one name.
+        node = helper.make_node(operator, self._named(inputs), names, names[0], **attributes)
+        self.nodes.append(node)
         return names
 
     def inline(self, model: onnx.ModelProto, inputs: list[Any]) -> list[str]:

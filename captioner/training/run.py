@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from captioner.formats.run_state import PARENT, Progress, RunState
 log = logging.getLogger(__name__)
 
 MAY_CHANGE = ("train.epochs", "train.patience", "encoder.weights")
+RECIPE, CURVES = "config.toml", "curves.png"
 
 
 class Run:
@@ -26,8 +28,8 @@ class Run:
 
     @contextmanager
     def claimed(self, config: Config, resume: bool) -> Iterator[None]:
-        """Hold the folder against other processes, and refuse at once to spoil a run in it."""
-        with files.claimed(self.folder, self.folder / ".lock"):
+        """Hold the folder against other processes, and refuse at once to spoil what is in it."""
+        with files.claimed(self.folder, self.folder / ".captioner.lock"):
             if resume and self.state.exists():
                 self._check_settings(config)
             elif self.state.exists() or self.best.exists():
@@ -35,12 +37,22 @@ class Run:
                 raise UsageError(
                     f"{self.folder}: already holds a run; {advice}choose another --out"
                 )
+            else:
+                self._check_free()
             files.remove_scraps(self.folder)
             try:
                 yield
             except KeyboardInterrupt:
                 log.info("interrupted: repeat the command with --resume to go on")
                 raise
+
+    def _check_free(self) -> None:
+        """A run saves its state first, so with no state these files are someone else's."""
+        for name in (RECIPE, METRICS, CURVES, BEST, STATE):
+            if os.path.lexists(path := self.folder / name):
+                raise UsageError(
+                    f"{path}: a run would replace it; move it, or choose another --out"
+                )
 
     def _check_settings(self, config: Config) -> None:
         before = RunState.load(self.state).config.settings()
@@ -99,7 +111,7 @@ class Run:
 
     def report(self, config: Config, progress: Progress) -> None:
         """Write the files that are for people. All follow from the state, so a crash loses none."""
-        files.write(self.folder / "config.toml", as_recipe(config))
+        files.write(self.folder / RECIPE, as_recipe(config))
         if history := progress.history:
             files.write(self.folder / METRICS, "".join(json.dumps(row) + "\n" for row in history))
 
@@ -108,4 +120,4 @@ class Run:
         from captioner.visual.plots import curves
 
         if history := progress.history:
-            save_figure(curves(history, progress.best["epoch"]), self.folder / "curves.png")
+            save_figure(curves(history, progress.best["epoch"]), self.folder / CURVES)
