@@ -3,6 +3,7 @@ from threading import Barrier
 
 import pytest
 from PIL import Image
+from test_pictures import sidecar
 
 from captioner.data import feature_cache
 from captioner.data.dataset import Photo
@@ -72,6 +73,24 @@ def test_a_killed_run_resumes_and_its_half_written_row_is_not_served(photos, tmp
     encoder = Brightness()
     assert cached(photos, encoder) == [0, 1, 2, 3, 4]
     assert encoder.photos == 3
+
+
+@pytest.mark.parametrize("name", ["rows", "keys"])
+def test_damage_that_keeps_a_files_size_costs_only_its_own_photo(photos, tmp_path, name):
+    cached(photos, Brightness())
+    content = bytearray((path := next(tmp_path.rglob(name))).read_bytes())
+    content[1] ^= 0x40
+    path.write_bytes(content)
+    first, second = Brightness(), Brightness()
+    assert cached(photos, first) == cached(photos, second) == [0, 1, 2, 3, 4]
+    assert (first.photos, second.photos) == (1, 0)
+
+
+def test_a_photo_that_its_library_has_turned_is_encoded_again(photos, tmp_path):
+    Image.frombytes("L", (2, 2), bytes([0, 10, 20, 30])).save(photos[0].path)
+    cached(photos, Brightness())
+    (tmp_path / "0.png.xmp").write_text(sidecar(3))
+    assert cached(photos, Brightness()) == [30, 1, 2, 3, 4]
 
 
 def test_unreadable_photos_are_left_out(photos):

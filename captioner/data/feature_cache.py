@@ -2,7 +2,8 @@
 
 One folder per encoder holds two files that only grow. `rows` has the features in half precision.
 `keys` has a digest of each row's photo, written after the row is on disk, so a row with a key is
-whole and a killed run resumes where it stopped.
+whole and a killed run resumes where it stopped. A checksum of both follows each key, and a photo
+whose row fails it is encoded again.
 """
 
 import hashlib
@@ -12,7 +13,8 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -29,6 +31,7 @@ from captioner.data.dataset import Photo
 from captioner.data.fetching import Fetched, fetch, part_of, storage_order
 from captioner.data.images import load_pixels
 from captioner.data.inputs import CachedFeatures
+from captioner.data.photo_sidecar import recorded_orientation
 from captioner.data.prefetch import ahead, attempt
 from captioner.errors import CaptionerError, cause
 from captioner.files import cache_root
@@ -36,8 +39,9 @@ from captioner.model.memory import Features
 
 log = logging.getLogger(__name__)
 
-VERSION = 2  # of the files, and of how a photo becomes pixels
-KEY_BYTES = 16
+VERSION = 3  # of the files, and of how a photo becomes pixels
+KEY_BYTES, CHECKSUM_BYTES = 16, 4
+ENTRY_BYTES = KEY_BYTES + CHECKSUM_BYTES
 COMMIT_EVERY = 64  # photos
 
 
@@ -56,13 +60,14 @@ class FeatureCache:
         digest = hashlib.sha256(json.dumps([VERSION, identity], sort_keys=True).encode())
         name = re.sub(r"[^\w.-]", "-", identity["name"])
         self.folder = cache_root() / "features" / f"{name}-{digest.hexdigest()[:12]}"
+        self._sound: dict[bytes, int] = {}  # the rows that have been checked, by key
 
     def features(self, photos: Sequence[Photo], mirror: bool = False) -> CachedFeatures:
         """Encode the photos that are new or changed. One that cannot be read is left out, aloud."""
         self.fill(photos, mirror)
         keys = [[_key(view) for view in _views(photo, mirror)] for photo in photos]
         with self._own_errors():
-            index, count = self._index(), self._count()
+            index, count = self._index(key for sides in keys for key in sides), self._count()
         kept = [i for i, sides in enumerate(keys) if all(key in index for key in sides)]
         if not kept:
             raise CaptionerError(f"{photos[0].path.parent}: none of the photos could be read")
@@ -76,16 +81,16 @@ class FeatureCache:
         views = {_key(view): view for photo in stored for view in _views(photo, mirror)}
         own = part_of(list(views), part, parts)
         with self._own_errors():
-            if self._index().keys() >= set(own):
+            if self._index(own).keys() >= set(own):
                 return
             self.folder.mkdir(parents=True, exist_ok=True)
             with self._turn(f"part-{part}-of-{parts}.lock"):
-                index = self._index()
+                index = self._index(views)
                 self._check_space(len(views.keys() - index.keys()))
                 encoded = self._readable({key: views[key] for key in own if key not in index})
                 while pixels := dict(islice(encoded, COMMIT_EVERY)):
                     features = self.encode(torch.from_numpy(np.stack([*pixels.values()])))
-                    self._append(b"".join(pixels), features.values.numpy(force=True).tobytes())
+                    self._append(pixels, features.values.numpy(force=True))
 
     @contextmanager
     def _own_errors(self) -> Iterator[None]:
@@ -99,12 +104,22 @@ class FeatureCache:
         keys, rows = self.folder / "keys", self.folder / "rows"
         if not (keys.exists() and rows.exists()):
             return 0
-        return min(keys.stat().st_size // KEY_BYTES, rows.stat().st_size // self.row_bytes)
+        return min(keys.stat().st_size // ENTRY_BYTES, rows.stat().st_size // self.row_bytes)
 
-    def _index(self) -> dict[bytes, int]:
-        count = self._count()
-        data = (self.folder / "keys").read_bytes() if count else b""
-        return {data[row * KEY_BYTES : (row + 1) * KEY_BYTES]: row for row in range(count)}
+    def _index(self, keys: Iterable[bytes]) -> Mapping[bytes, int]:
+        """The sound rows. Only those of these keys are sure to be among them."""
+        if (wanted := set(keys) - self._sound.keys()) and (count := self._count()):
+            with (
+                (self.folder / "keys").open("rb") as file,
+                (self.folder / "rows").open("rb") as rows,
+            ):
+                for row in range(count):
+                    entry = file.read(ENTRY_BYTES)
+                    if (key := entry[:KEY_BYTES]) in wanted:
+                        rows.seek(row * self.row_bytes)
+                        if entry == _entry(key, rows.read(self.row_bytes)):
+                            self._sound[key] = row
+        return self._sound
 
     def _turn(self, name: str) -> Any:
         """A second run waits, so that it need not encode the same photos too."""
@@ -140,21 +155,26 @@ class FeatureCache:
         pixels = photo.load(load_pixels, self.size)
         return pixels[:, ::-1] if view.mirrored else pixels
 
-    def _append(self, new_keys: bytes, new_rows: bytes) -> None:
+    def _append(self, new_keys: Iterable[bytes], values: np.ndarray) -> None:
+        new_rows = [row.tobytes() for row in values]
         with (
             FileLock(self.folder / "lock"),
             (self.folder / "rows").open("ab") as rows,
             (self.folder / "keys").open("ab") as keys,
         ):
             count = self._count()
-            for file, whole in ((rows, count * self.row_bytes), (keys, count * KEY_BYTES)):
+            for file, whole in ((rows, count * self.row_bytes), (keys, count * ENTRY_BYTES)):
                 # Only what a killed run left: Windows cannot truncate a file that is mapped.
                 if os.fstat(file.fileno()).st_size > whole:
                     file.truncate(whole)
-            rows.write(new_rows)
+            rows.writelines(new_rows)
             rows.flush()
             os.fsync(rows.fileno())
-            keys.write(new_keys)
+            keys.writelines(map(_entry, new_keys, new_rows))
+
+
+def _entry(key: bytes, row: bytes) -> bytes:
+    return key + zlib.crc32(row, zlib.crc32(key)).to_bytes(CHECKSUM_BYTES)
 
 
 def _views(photo: Photo, mirror: bool) -> list[View]:
@@ -162,7 +182,7 @@ def _views(photo: Photo, mirror: bool) -> list[View]:
 
 
 def _key(view: View) -> bytes:
-    """Changes when the photo does, or its shard."""
+    """Changes when the photo does, or its shard, or the turn in its sidecar."""
     packed = view.photo.packed
     path = packed.shard.path if packed else view.photo.path
     try:
@@ -172,5 +192,6 @@ def _key(view: View) -> bytes:
     except (OSError, ValueError):
         version = None  # loading it fails too, and says why
     place = (packed.shard.column, packed.start) if packed else ()
-    identity = repr((str(path), version, *place)) + "mirrored" * view.mirrored
+    turn = None if packed else recorded_orientation(view.photo.path)
+    identity = repr((str(path), version, *place)) + "mirrored" * view.mirrored + str(turn or "")
     return hashlib.blake2b(identity.encode(), digest_size=KEY_BYTES).digest()

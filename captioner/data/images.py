@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
@@ -18,9 +18,11 @@ from PIL.TiffImagePlugin import TiffImageFile
 from pillow_heif import register_heif_opener
 
 from captioner.data.photo_colours import OVERSHOOT, levels, to_bytes, to_rgb
+from captioner.data.photo_frames import fullest_frame, is_animation
 from captioner.data.photo_repair import repaired
 from captioner.data.photo_search import SUFFIXES as SUFFIXES
 from captioner.data.photo_search import find_photos as find_photos
+from captioner.data.photo_sidecar import recorded_orientation
 from captioner.data.regions import WHOLE, Box
 from captioner.errors import CaptionerError, cause
 
@@ -29,6 +31,11 @@ log = logging.getLogger(__name__)
 
 class TensorLike(Protocol):
     def detach(self) -> Any: ...
+
+
+class _Upright(NamedTuple):
+    picture: Image.Image
+    applied: int  # the file's own orientation
 
 
 Source = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | TensorLike
@@ -47,6 +54,7 @@ TURNS = {  # by EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+UNDOING = {6: 8, 8: 6}  # each other turn undoes itself
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")  # Pillow's raw modes, with their byte order
 _DAMAGE = (OSError, ValueError, SyntaxError, IndexError, RuntimeError)
 _GIVEN = threading.Lock()  # an image given twice would have two threads read its one file
@@ -71,11 +79,16 @@ def load_photo(source: Source, at_least: int) -> Image.Image:
             _check_size(*source.size)
             with _GIVEN:
                 _load_unmapped(source)
-                return _upright(to_rgb(source), source)
+                return _turned(to_rgb(source), _orientation(source))
         if hasattr(source, "shape"):
             return to_rgb(_from_array(source))
+        recorded = recorded_orientation(source) if isinstance(source, str | os.PathLike) else None
         with _seekable(source) as file:
-            return _from_file(file, at_least, describe(source))
+            picture, applied = _from_file(file, at_least, describe(source))
+        if recorded in (None, applied):
+            return picture
+        # A sidecar's orientation takes the place of the file's own.
+        return _turned(_turned(picture, UNDOING.get(applied, applied)), recorded)
     except Image.DecompressionBombError:
         limit = f"{MAX_PIXELS // 10**6} megapixels"
         raise CaptionerError(f"{describe(source)}: larger than the limit of {limit}") from None
@@ -108,7 +121,7 @@ def _load_unmapped(image: Any) -> None:
             image.filename = name
 
 
-def _from_file(file: IO[bytes], at_least: int, name: str) -> Image.Image:
+def _from_file(file: IO[bytes], at_least: int, name: str) -> _Upright:
     try:
         return _decoded(file, {}, at_least, name)
     except _DAMAGE:
@@ -118,17 +131,22 @@ def _from_file(file: IO[bytes], at_least: int, name: str) -> Image.Image:
         raise
 
 
-def _decoded(file: IO[bytes], info: dict[Any, bytes], at_least: int, name: str) -> Image.Image:
+def _decoded(file: IO[bytes], info: dict[Any, bytes], at_least: int, name: str) -> _Upright:
     with _opened(file) as image:
         if _is_preview(image):
             log.warning("%s: only its preview of %d×%d pixels can be read", name, *image.size)
         if isinstance(image, JpegImageFile):  # a HEIC's draft would be its thumbnail
             image.draft(None, (at_least, at_least))
+        # These two decoders turn the picture themselves, and then no longer show the tag.
+        is_tiff = isinstance(image, TiffImageFile)
+        done = _orientation(image) if is_tiff else image.info.get("original_orientation")
         low_bytes = _low_byte_tiles(image)
         image.load()
         image.info |= info
+        if is_animation(image):
+            return _upright(fullest_frame(image), done)
         if not (low_bytes and np.asarray(image)[..., :3].max() < 64):
-            return _upright(to_rgb(image), image)
+            return _upright(image, done)
         high = np.asarray(image)
     # Pillow keeps the high byte of 16-bit colour, which is nearly empty if 12 bits are in use.
     with _opened(file) as again:
@@ -137,7 +155,7 @@ def _decoded(file: IO[bytes], info: dict[Any, bytes], at_least: int, name: str) 
     black, white = levels(values)
     if white < 65535:
         image.paste(Image.fromarray(np.dstack([to_bytes(values, black, white), high[..., 3:]])))
-    return _upright(to_rgb(image), image)
+    return _upright(image, done)
 
 
 def _low_byte_tiles(image: Any) -> list[Any]:
@@ -151,13 +169,22 @@ def _low_byte_tiles(image: Any) -> list[Any]:
     return tiles
 
 
-def _upright(picture: Image.Image, original: Image.Image) -> Image.Image:
+def _upright(image: Image.Image, done: int | None) -> _Upright:
+    left = _orientation(image)
+    return _Upright(_turned(to_rgb(image), left), done or left)
+
+
+def _orientation(image: Image.Image) -> int:
     """Pillow's `exif_transpose` also rewrites the EXIF, and fails on a fault in any part of it."""
     try:
-        turn = TURNS.get(original.getexif().get(ExifTags.Base.Orientation, 1))
+        found = image.getexif().get(ExifTags.Base.Orientation, 1)
+        return found if found in TURNS else 1
     except Exception:  # junk fails in many ways, and says nothing of which way is up
-        turn = None
-    return picture if turn is None else picture.transpose(turn)
+        return 1
+
+
+def _turned(picture: Image.Image, orientation: int | None) -> Image.Image:
+    return picture.transpose(TURNS[orientation]) if orientation in TURNS else picture
 
 
 def _is_preview(image: Image.Image) -> bool:

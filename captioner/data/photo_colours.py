@@ -4,12 +4,15 @@ import io
 from functools import lru_cache
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageChops, ImageCms, ImageFilter
 
 OVERSHOOT = 0.25  # how far resampling may take a float past 0 or 1
 DEPTHS = (8, 10, 12, 14, 16)  # the bits that cameras and scanners fill, of the 16 or 32 in a file
 SAMPLE = 100_000  # values, which are enough to find a percentile
 NEAR_SRGB = 2.5  # mean levels of 255. Makers' versions of sRGB differ by up to 2, and are all sRGB.
+GROUNDS = (255, 0, 128)  # the greys that may stand behind a clear picture, the best first
+FAINT = 48  # levels of 255: what is nearer than this to its ground is lost in it
+SPARE = 0.2  # the share of a picture's outline that may be lost
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -26,10 +29,20 @@ def to_rgb(image: Image.Image) -> Image.Image:
     else:
         rgb = image if transparent else image.convert("RGB")
     if transparent:
-        colours, rgb = rgb, Image.new("RGB", image.size, "white")
+        colours, rgb = rgb, Image.new("RGB", image.size, (_ground(image),) * 3)
         rgb.paste(colours, mask=image)
     rgb.info = {}
     return rgb
+
+
+def _ground(image: Image.Image) -> int:
+    """The grey against which the outline of what is drawn shows best."""
+    small = image.reduce(1 + max(image.size) // 512)
+    alpha = small.getchannel("A")
+    outline = ImageChops.multiply(alpha, ImageChops.invert(alpha.filter(ImageFilter.MinFilter(3))))
+    greys = np.bincount(np.ravel(small.convert("L")), np.ravel(outline), 256)
+    lost = {ground: greys[abs(np.arange(256) - ground) < FAINT].sum() for ground in GROUNDS}
+    return min(GROUNDS, key=lambda ground: max(lost[ground], SPARE * greys.sum()))
 
 
 def _in_mode(image: Image.Image, mode: str) -> Image.Image:
@@ -64,7 +77,7 @@ def _grey_bytes(image: Image.Image) -> Image.Image:
     if tags and tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # zero is white
         grey = 255 - grey
     if (clear := image.info.get("transparency")) is not None:
-        grey[values == clear] = 255
+        grey = np.dstack([grey, 255 * (values != clear).astype(np.uint8)])
     return Image.fromarray(grey)
 
 

@@ -1,0 +1,89 @@
+"""What is seen of clear grounds, animations, and photos that a library has turned."""
+
+import numpy as np
+import pytest
+from conftest import make
+from PIL import Image, ImageDraw
+from test_images import SMALL, saved, turned
+
+from captioner.data.images import TURNS, UNDOING, load_photo
+
+XMP = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
+<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+<rdf:Description xmlns:tiff="http://ns.adobe.com/tiff/1.0/"
+ xmlns:photoshop="http://ns.adobe.com/photoshop/1.0/" {}>{}</rdf:Description>
+</rdf:RDF></x:xmpmeta>"""
+
+
+def sidecar(orientation, more=""):
+    return XMP.format(f'tiff:Orientation="{orientation}" {more}', "")
+
+
+def looks_like(source, expected):
+    found = load_photo(source, 224)
+    return (
+        found.size == expected.size and np.abs(np.subtract(found, expected, dtype=int)).mean() < 8
+    )
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize("hidden", [0, 255])  # the colour of what is clear
+@pytest.mark.parametrize(
+    ("inks", "ground"), [(["white"], 0), (["ivory"], 0), (["navy"], 255), (["white", "black"], 128)]
+)
+def test_a_clear_ground_contrasts_with_what_is_drawn(mode, hidden, inks, ground):
+    art = Image.new("RGBA", (64, 64), (hidden, hidden, hidden, 0))
+    for i, ink in enumerate(inks):
+        ImageDraw.Draw(art).rectangle((8 + 28 * i, 8, 28 + 28 * i, 56), ink)
+    found = load_photo(saved(art.convert(mode), "PNG"), 64)
+    assert found.getpixel((0, 0)) == (ground,) * 3
+    assert abs(found.convert("L").getpixel((16, 32)) - ground) > 100
+
+
+def test_white_that_has_a_dark_outline_stays_on_white():
+    art = Image.new("RGBA", (64, 64))
+    ImageDraw.Draw(art).ellipse((4, 4, 60, 60), "white", "black", 2)
+    assert load_photo(art, 64).getpixel((0, 0)) == (255, 255, 255)
+
+
+def animation(frames, kind):
+    return saved(frames[0], kind, save_all=True, append_images=frames[1:], duration=50)
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "AVIF"])
+def test_an_animation_that_fades_in_and_out_is_seen_at_its_fullest(kind):
+    blank = Image.new("RGB", SMALL.size)
+    frames = [Image.blend(blank, SMALL, share) for share in (0, 0.3, 1, 0.5, 0)]
+    assert looks_like(animation(frames, kind), SMALL)
+
+
+def test_a_full_first_frame_is_kept_even_if_a_later_one_is_damaged():
+    content = animation([SMALL, SMALL.rotate(180), SMALL.transpose(TURNS[2])], "GIF")
+    assert looks_like(content, SMALL)
+    assert looks_like(content[: len(content) // 2], SMALL)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif", "a.heic", "a.avif"])
+@pytest.mark.parametrize(("own", "recorded"), [(1, 6), (6, 6), (6, 1), (8, 5)])
+def test_a_sidecars_orientation_takes_the_place_of_the_photos(tmp_path, name, own, recorded):
+    stored = SMALL if recorded == 1 else SMALL.transpose(TURNS[UNDOING.get(recorded, recorded)])
+    stored.save(tmp_path / name, exif=turned(own).tobytes())
+    assert looks_like(make(tmp_path, {f"{name}.xmp": sidecar(recorded)}) / name, SMALL)
+
+
+@pytest.mark.parametrize(
+    ("files", "applies"),
+    [
+        ({"a.xmp": sidecar(3)}, True),
+        ({"a.png.XMP": XMP.format("", "<tiff:Orientation>3</tiff:Orientation>")}, True),
+        ({"a.png.xmp": sidecar(3), "a.xmp": sidecar(1)}, True),
+        ({"a.xmp": sidecar(3, 'photoshop:SidecarForExtension="PNG"'), "a.NEF": ""}, True),
+        ({"a.xmp": sidecar(3, 'photoshop:SidecarForExtension="NEF"')}, False),
+        ({"a.xmp": sidecar(3), "a.NEF": ""}, False),
+        ({"a.xmp": sidecar(3)[:-9]}, False),
+        ({"a.xmp": sidecar(0)}, False),
+    ],
+)
+def test_only_the_photos_own_sound_sidecar_turns_it(tmp_path, files, applies):
+    make(tmp_path, files | {"a.png": SMALL})
+    assert looks_like(tmp_path / "a.png", SMALL.rotate(180 * applies))
