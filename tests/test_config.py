@@ -76,3 +76,9 @@ def test_a_recipe_as_editors_save_it(tmp_path, encoding, end):
     text = "# Größe, für den café\n[train]\nepochs = 3\n".replace("\n", end)
     (tmp_path / "mine.toml").write_bytes(text.encode(encoding))
     assert load_recipe(tmp_path / "mine.toml").train.epochs == 3
+
+
+def test_a_fault_that_an_editor_hides_is_shown(tmp_path):
+    (tmp_path / "mine.toml").write_bytes("[train]\nepochs =\xa03\n".encode())
+    with pytest.raises(UsageError, match=r"not valid TOML: .*line 2.*'epochs =\\xa03'"):
+        load_recipe(tmp_path / "mine.toml")

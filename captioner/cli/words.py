@@ -4,8 +4,8 @@ import argparse
 import os
 from pathlib import Path
 
-from captioner import files
 from captioner.cli import options
+from captioner.data.readers.name_lists import read_names
 from captioner.errors import refuse
 from captioner.formats.checkpoint import Checkpoint
 from captioner.outputs.records import printable
@@ -15,14 +15,14 @@ from captioner.runtime.choice import choose_model
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("words", nargs="*", metavar="NAME", help='as "Segway", or with its kind: "Shiba Inu = dog"')
-    add("--file", type=Path, metavar="FILE", help="a text file with one such name on each line")
+    add("--file", type=Path, metavar="FILE", help="one such name a line, or a table: name,kind")
     options.add_checkpoint(parser)
     add("--out", type=Path, required=True, metavar="FILE", help="the new checkpoint")
     add("--overwrite", action="store_true", help="replace that file if it exists")
 
 
 def run(args: argparse.Namespace) -> int:
-    lines = args.words + (files.read_text(args.file).splitlines() if args.file else [])
+    lines = args.words + (read_names(args.file) if args.file else [])
     taken = os.path.lexists(args.out) and not args.overwrite
     rules = (
         (not any(map(str.strip, lines)), "give some names, or a --file that has them"),

@@ -2,9 +2,11 @@
 
 import io
 import json
+import re
 import tomllib
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
@@ -32,7 +34,7 @@ def load_recipe(name_or_path: PathLike, base: Config | None = None) -> Config:
             raise UsageError("is past the limit for a recipe, 1 MB")
         data = path.read_bytes()  # Windows' editors add a byte-order mark, or save UTF-16
         text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
-        tables = tomllib.loads(text)
+        tables = _parsed(text)
         if tables.pop("version", VERSION) != VERSION:
             raise UsageError("written for a newer captioner; upgrade to use it")
         return (base or Config()).updated(flatten(tables))
@@ -42,6 +44,16 @@ def load_recipe(name_or_path: PathLike, base: Config | None = None) -> Config:
         raise UsageError(f"{path}: nested too deeply to be a recipe") from None
     except OSError as error:
         raise CaptionerError(f"{path}: {cause(error)}") from None
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    """An error quotes its line, and so shows a fault that an editor hides, as a no-break space."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        raise UsageError(f"not valid TOML: {error} in {line[:80]!r}") from None
 
 
 def as_recipe(config: Config) -> str:

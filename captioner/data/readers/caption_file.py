@@ -19,6 +19,7 @@ TITLE_ROWS = 100  # how far down a table's header may be
 _GAP = re.compile(r"(?:\s+|(?:#|//).*|/\*(?s:.*?)\*/)*+")  # white space and comments
 _OPENING = re.compile(r"\{|\[\s*[{\]]")
 _BELOW_TITLE = re.compile(r'(?:.*\n){1,5}?(?=\{\s*"[^"\n]*"\s*:.*\} *$)', re.MULTILINE)
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _SHARD = re.compile(r".*\.(parquet|tar|tar\.gz|tgz)", re.IGNORECASE)
 
 
@@ -51,7 +52,7 @@ class CaptionFile:
 
     @cached_property
     def text(self) -> str:
-        return "" if self.path.is_dir() else read_text(self.path)
+        return "" if self.path.is_dir() else unfenced(read_text(self.path))
 
     @cached_property
     def json(self) -> list[tuple[str, Any]]:
@@ -97,6 +98,11 @@ class CaptionFile:
         """The file's one JSON object, if it lists `images` as COCO's and Karpathy's do, or {}."""
         only = self.json[0][1] if len(self.json) == 1 else None
         return only if isinstance(only, dict) and isinstance(only.get("images"), list) else {}
+
+
+def unfenced(text: str) -> str:
+    """Without the code fence that comes along from a README or a chat. Lines keep their numbers."""
+    return _FENCE.sub("", text) if _FENCE.match(text.lstrip()) else text
 
 
 def _past_gap(text: str, start: int) -> int:

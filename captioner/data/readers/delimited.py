@@ -39,6 +39,8 @@ def from_records(records: Sequence[tuple[str, Any]]) -> Table:
     def cell(value: Any) -> Cell:
         if isinstance(value, list):
             return columns.texts(value)
+        if isinstance(value, float) and value.is_integer():  # as pandas writes ids that have gaps
+            value = int(value)
         return str(value).strip() if isinstance(value, str | int) else ""
 
     return Table(header, [(at, [cell(record.get(k)) for k in header]) for at, record in records])
@@ -52,25 +54,27 @@ def from_delimited(text: str, hints: Hints, exists: Callable[[str], bool]) -> Ta
     top = list(islice(io.StringIO(text), TITLE_ROWS))
     for number, line in enumerate(top):
         for separator in SEPARATORS:
-            cells = _cells(line, separator)
+            cells = cells_of(line, separator)
             if columns.candidates(cells, hints):
-                return _table(text, separator, cells, number + 1, hints, exists)
-        if any(is_photo(cell) for s in SEPARATORS for cell in _cells(line, s)):
+                return table_under(text, separator, cells, number + 1, hints, exists)
+        if any(is_photo(cell) for s in SEPARATORS for cell in cells_of(line, s)):
             break  # the data has begun
     filled = [line for line in top if line.strip(SEPARATORS + " \n")]
     if not filled:
         raise CaptionerError("holds no captions")
     for separator in SEPARATORS:
-        name, *rest = _cells(filled[0], separator)
+        name, *rest = cells_of(filled[0], separator)
         if is_photo(name) and len(rest) == 1:
             text = _SPACED.sub("\\1\t", text) if separator == "\t" else text
-            return _table(text, separator, plain_header(hints), 0, hints, exists)
+            return table_under(text, separator, plain_header(hints), 0, hints, exists)
     # A token file with spaces for its tabs, perhaps under a header of two words.
     headed = len(words := filled[0].split()) == 2 and columns.candidates(words, hints)
     if any(map(_SPACED.match, filled[1:2] if headed else filled[:1])):
         skip = top.index(filled[0]) + 1 if headed else 0
-        return _table(_SPACED.sub("\\1\t", text), "\t", plain_header(hints), skip, hints, exists)
-    raise columns.not_found(max((_cells(filled[0], s) for s in SEPARATORS), key=len))
+        return table_under(
+            _SPACED.sub("\\1\t", text), "\t", plain_header(hints), skip, hints, exists
+        )
+    raise columns.not_found(max((cells_of(filled[0], s) for s in SEPARATORS), key=len))
 
 
 def plain_header(hints: Hints) -> list[str]:
@@ -83,12 +87,12 @@ def is_photo(cell: str) -> bool:
     return re.sub(r"#\d+$", "", cell).lower().endswith(SUFFIXES)
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def cells_of(line: str, separator: str) -> list[str]:
     cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
     return [cell.strip() for cell in cells] or [""]
 
 
-def _table(
+def table_under(
     text: str,
     separator: str,
     header: list[str],
@@ -100,8 +104,9 @@ def _table(
         header = header[:-1]
     rows = _rows(_quote_plain_cells(text, separator, len(header), exists), separator, skip)
 
-    found = columns.candidates(header, hints)
-    last_is_caption = found and found.captions == [len(header) - 1]
+    photos = columns.of_photos(header, hints)
+    captions = [i for i in columns.of_captions(header, hints) if i not in photos]
+    last_is_caption = captions == [len(header) - 1]
 
     table = Table(header, [])
     for line, cells in rows:
