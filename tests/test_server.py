@@ -274,7 +274,8 @@ def test_the_photo_of_a_client_that_hangs_up_leaves_the_queue(busy, caplog):
     assert caplog.text == ""
 
 
-def test_a_full_queue_says_so_and_frees_the_places_of_those_who_leave(port):
+def test_a_full_queue_says_so_and_frees_the_places_of_those_who_leave(port, monkeypatch):
+    monkeypatch.setattr(uploads, "STALL_SECONDS", PATIENCE)
     with ExitStack() as stack:
         for _ in range(uploads.MAX_QUEUE):
             assert b"100 Continue" in stack.enter_context(begin(port, 9)).recv(100)
@@ -285,21 +286,38 @@ def test_a_full_queue_says_so_and_frees_the_places_of_those_who_leave(port):
     assert post(port, RED)[0] == 200
 
 
-def test_an_upload_for_which_memory_has_no_room_waits_unread(port):
-    room = uploads.MAX_HELD_BYTES // uploads.MAX_BYTES
+def test_uploads_that_stall_before_they_have_sent_much_keep_no_one_waiting(port, monkeypatch):
+    monkeypatch.setattr(uploads, "UPLOAD_SECONDS", 2 * PATIENCE)
+    monkeypatch.setattr(uploads, "STALL_SECONDS", 2 * PATIENCE, raising=False)
+    rest = b"Content-Type: multipart/form-data; boundary=edge\r\n\r\n--edge"
     with ExitStack() as stack:
-        for _ in range(room):
-            first = stack.enter_context(begin(port, uploads.MAX_BYTES))
-            assert b"100 Continue" in first.recv(100)
-        last = stack.enter_context(begin(port, uploads.MAX_BYTES))
-        until(lambda: health(port)["requests"] == room + 1)
-        last.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            last.recv(100)
-        last.settimeout(PATIENCE)
-        first.close()
-        assert b"100 Continue" in last.recv(100)
+        for _ in range(3):
+            stack.enter_context(begin(port, uploads.MAX_FORM_BYTES, rest))
+        until(lambda: health(port)["requests"] == 3)
+        assert post(port, RED)[0] == 200
     until(lambda: not health(port)["requests"])
+
+
+@pytest.mark.parametrize("bound", [{"MAX_HELD_BYTES": 1000}, {"MAX_QUEUE": 1}], ids=str)
+def test_a_stalled_upload_gives_way_to_one_that_needs_its_place(port, bound):
+    patient = {"UPLOAD_SECONDS": 2 * PATIENCE, "STALL_SECONDS": 0}
+    with (
+        mock.patch.multiple(uploads, **bound, **patient),
+        begin(port, 1000, b"\r\n" + bytes(999)) as stalled,
+    ):
+        until(lambda: health(port)["requests"] == 1)
+        assert post(port, RED)[0] == 200
+        assert stalled.recv(100).startswith(b"HTTP/1.1 408")
+    until(lambda: not health(port)["requests"])
+
+
+def test_an_upload_for_which_memory_has_no_room_waits_its_turn(busy, monkeypatch):
+    monkeypatch.setattr(uploads, "MAX_HELD_BYTES", len(RED) + len(BLUE))
+    answers = [busy.pool.submit(post, busy.port, BLUE) for _ in range(5)]
+    until(lambda: health(busy.port)["requests"] == 6)
+    busy.release(1)
+    assert [answer.result()[0] for answer in answers] == [200] * 5
+    assert max(photos for _, photos, _ in busy.calls) <= 2
 
 
 def test_a_request_that_outlasts_the_server_is_told_so(model, caplog):

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from python_multipart.exceptions import FormParserError
@@ -17,6 +19,7 @@ MAX_FORM_BYTES, MAX_FORM_PHOTOS = 100_000_000, 100
 MAX_HELD_BYTES = 250_000_000  # of all the uploads in memory
 MAX_QUEUE = 128  # requests that are waiting, arriving or being answered
 UPLOAD_SECONDS = 60
+STALL_SECONDS, STALL_BYTES = 3, 16_000  # so slow an upload gives way, if another needs its place
 
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the client is told instead
 
@@ -26,51 +29,109 @@ class Upload(NamedTuple):
     photo: bytes
 
 
+@dataclass(eq=False)
+class _Body:
+    size: int  # at most
+    held: int = 0
+    chunks: deque[bytes] = field(default_factory=deque)
+    clock: asyncio.Timeout | None = None  # only while it is the client that we wait for
+    advanced: float = field(default_factory=time.monotonic)
+
+
 class Intake:
-    """Bounds the uploads in memory. One for which there is no room yet stays with its client."""
+    """Bounds the uploads in memory. One for which there is no room yet stays with its client.
+
+    Only bytes that have arrived take room, so a client that stalls keeps little from the others.
+    A body grows only while all the rest of it would fit, so there is always one that can finish.
+    """
 
     def __init__(self) -> None:
-        self.requests = 0
-        self._free = MAX_HELD_BYTES
-        self._line = asyncio.Lock()  # first come, first served, so that a large upload gets in
-        self._freed = asyncio.Event()
+        self._bodies: set[_Body] = set()
+        self._waiting: list[_Body] = []  # for room, the oldest first
+        self._changed = asyncio.Event()
+
+    @property
+    def requests(self) -> int:
+        return len(self._bodies)
 
     @asynccontextmanager
     async def received(self, request: Request) -> AsyncIterator[list[Upload]]:
         """The request's photos, which count against the bounds until the block ends."""
         limit = MAX_FORM_BYTES if is_form(request) else MAX_BYTES
         chunked = "transfer-encoding" in request.headers  # so its size is not known yet
-        size = limit if chunked else int(request.headers.get("content-length", 0))
-        if size > limit or self.requests >= MAX_QUEUE:
-            await _receive(request, keep=0)
+        body = _Body(limit if chunked else int(request.headers.get("content-length", 0)))
+        if body.size > limit or (self.requests >= MAX_QUEUE and not self._drop_stalled()):
+            await self._receive(request, _Body(0))
             busy = HTTPException(503, "the server is busy; try again", {"Retry-After": "1"})
-            raise HTTPException(413, too_large(limit)) if size > limit else busy
-        held = 0
-        self.requests += 1
+            raise HTTPException(413, too_large(limit)) if body.size > limit else busy
+        self._bodies.add(body)
         try:
-            held = await self._reserve(size)
-            if (chunks := await _receive(request, keep=size)) is None:
+            if await self._receive(request, body) > limit:
                 raise HTTPException(413, too_large(limit))
-            held -= self._release(held - sum(map(len, chunks)))
-            yield await _files(request, chunks) if is_form(request) else [_whole(chunks)]
+            yield await _files(request, body.chunks) if is_form(request) else [_whole(body.chunks)]
         except asyncio.CancelledError:  # uvicorn would print a traceback for each request
             raise HTTPException(503, "the server is stopping") from None
         finally:
-            self.requests -= 1
-            self._release(held)
+            self._bodies.remove(body)
+            self._changed.set()
 
-    async def _reserve(self, size: int) -> int:
-        async with self._line:
-            while size > self._free:
-                self._freed.clear()
-                await self._freed.wait()
-            self._free -= size
+    async def _receive(self, request: Request, body: _Body) -> int:
+        """Fill the body, and return the size of all that was sent.
+
+        One that is too long is read to its end: a client cut off while sending never sees why.
+        """
+        size, stream = 0, request.stream()
+        deadline = time.monotonic() + UPLOAD_SECONDS
+        while chunk := await _next_chunk(stream, body, deadline):
+            if (size + len(chunk)) // STALL_BYTES > size // STALL_BYTES:
+                body.advanced = time.monotonic()
+            if (size := size + len(chunk)) <= body.size:
+                waited = await self._wait_for_room(body)
+                deadline, body.advanced = deadline + waited, body.advanced + waited
+                body.chunks.append(chunk)
+                body.held = size
         return size
 
-    def _release(self, size: int) -> int:
-        self._free += size
-        self._freed.set()
-        return size
+    async def _wait_for_room(self, body: _Body) -> float:
+        """Returns the seconds that this took, which do not count against the client."""
+        began = time.monotonic()
+        self._waiting.append(body)
+        try:
+            while not self._has_room(body):
+                self._drop_stalled()
+                self._changed.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(1):  # by then, another may have stalled
+                        await self._changed.wait()
+        finally:
+            self._waiting.remove(body)
+            self._changed.set()
+        return time.monotonic() - began
+
+    def _has_room(self, body: _Body) -> bool:
+        """Bodies begin in their order, so that small ones cannot keep a large one out."""
+        fits = sum(other.held for other in self._bodies - {body}) + body.size <= MAX_HELD_BYTES
+        return fits and (body.held > 0 or body is self._waiting[0])
+
+    def _drop_stalled(self) -> bool:
+        """Whether there were any."""
+        since = time.monotonic() - STALL_SECONDS
+        clocks = [body.clock for body in self._bodies if body.advanced < since]
+        running = [clock for clock in clocks if clock and not clock.expired()]
+        for clock in running:
+            clock.reschedule(0)
+        return bool(running)
+
+
+async def _next_chunk(stream: AsyncIterator[bytes], body: _Body, deadline: float) -> bytes:
+    """It is empty at the end."""
+    try:
+        async with asyncio.timeout(deadline - time.monotonic()) as body.clock:
+            return await anext(stream, b"")
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"stalled, or took over {UPLOAD_SECONDS} seconds") from None
+    finally:
+        body.clock = None
 
 
 def is_form(request: Request) -> bool:
@@ -79,24 +140,6 @@ def is_form(request: Request) -> bool:
 
 def too_large(limit: int) -> str:
     return f"larger than the limit of {limit // 10**6} MB"
-
-
-async def _receive(request: Request, keep: int) -> deque[bytes] | None:
-    """The body, or None if it is longer than `keep`.
-
-    Even then it is read to its end: a client that is cut off while sending never sees why.
-    """
-    chunks: deque[bytes] = deque()
-    size = 0
-    try:
-        async with asyncio.timeout(UPLOAD_SECONDS):
-            async for chunk in request.stream():
-                size += len(chunk)
-                if size <= keep:
-                    chunks.append(chunk)
-    except (TimeoutError, ClientDisconnect):
-        raise HTTPException(408, f"did not arrive within {UPLOAD_SECONDS} seconds") from None
-    return chunks if size <= keep else None
 
 
 def _whole(chunks: deque[bytes]) -> Upload:
@@ -127,9 +170,9 @@ async def _files(request: Request, chunks: deque[bytes]) -> list[Upload]:
     except FormParserError:  # which only a newer Starlette turns into its own error
         fault = "Its parts are not separated as its header says."
     uploads = []
-    for field, file in parser.items:
+    for name, file in parser.items:
         if isinstance(file, str):
-            raise HTTPException(400, f"the field {field!r} is not a file; options go in the query")
+            raise HTTPException(400, f"the field {name!r} is not a file; options go in the query")
         if not fault:
             uploads.append(Upload(file.filename or "", await file.read()))
         await file.close()
