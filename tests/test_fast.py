@@ -21,6 +21,8 @@ def test_int8_features_are_near_the_float_ones_and_the_graph_is_built_once(name,
         encoder(pixels).values.float(),
     )
     assert cosine_similarity(found, expected, dim=2).mean() > 0.93
+    if name == "resnet50":  # at 0.3, `soft` takes the cat for a baby
+        assert (found - expected).norm() < 0.2 * expected.norm()
     assert 0.9 < found.norm() / expected.norm() < 1.1
 
     monkeypatch.delattr(tracing, "int8_graph")
@@ -34,6 +36,7 @@ def test_a_damaged_graph_is_built_again(like_windows):  # noqa: F811
     in_use = Captioner.load("soft", fast=True)
     before = in_use.caption(photo)
     assert "man" in before.words
+    assert "cat" in in_use.caption(SAMPLES / "cat.jpg").words
     (graph,) = cache_root().glob("engines/resnet50*-int8/encoder.onnx")
     graph.write_bytes(graph.read_bytes()[:1000])
     assert Captioner.load("soft", fast=True).caption(photo).log_prob == before.log_prob

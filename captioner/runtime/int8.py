@@ -12,7 +12,7 @@ from captioner.model.memory import Features
 from captioner.runtime.engine import encoded, encoder_session
 from captioner.runtime.quantized import check_calibrated, ranges_file
 
-VERSION = 1  # raise it when the int8 features change, or cached ones would stay in use
+VERSION = 2  # raise it when the int8 features change, or cached ones would stay in use
 
 
 class Int8Encoder:

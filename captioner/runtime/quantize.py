@@ -3,7 +3,10 @@
 A tensor of activations has one scale, yet its channels differ in range many times over. So each
 channel is first divided by a power of its range: the convolution that makes it does the dividing,
 and those that read it multiply again, which ReLU and the residual sums let through (Nagel et al.
-2019). Weights have a scale for each output channel. The first layer and the last sum stay in float.
+2019). Weights have a scale for each output channel.
+
+The stem and the first stage stay in float, as rounding there does the most harm for the least work.
+So does the last sum.
 """
 
 from collections.abc import Mapping
@@ -18,6 +21,8 @@ from captioner.runtime.graphs import RUNTIME, WEIGHT_LEVELS, Writer, floats
 
 EVENING = 0.5  # the power: 1 suits the activations best, and 0 the weights
 FAINTEST = 0.01  # of a tensor's range: a channel that calibration never woke may yet speak
+FLOAT = "layer1"
+HEADROOM = {"layer3": 1.3, "layer4": 2.0}  # a late channel's rare peaks are what names a thing
 
 
 class Activation(NamedTuple):
@@ -61,19 +66,23 @@ class Graph(Writer):
     def __init__(self, trunk: nn.Module, ranges: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.layers: dict[str, Any] = dict(trunk.named_modules())
-        self.ranges = ranges
+        self.ranges = {name: _widened(name, own) for name, own in ranges.items()}
 
     def model(self) -> onnx.ModelProto:
         """From images, (P, 3, size, size), to features, (P, C, side, side)."""
         blocks = [name for name, layer in self.layers.items() if _is_block(layer)]
+        early = [name for name in blocks if name.startswith(FLOAT)]
+        blocks = blocks[len(early) :]
         # Blocks joined by identity shortcuts must divide their channels alike.
-        streams = [["maxpool"]]
+        streams = [[early[-1]]]
         for name in blocks:
             streams += [[]] * (self.layers[name].downsample is not None)
             streams[-1].append(name)
         channels = {name: self._evened(*stream) for stream in streams for name in stream}
 
-        x = self._stem(channels["maxpool"])
+        x = self._activation(early[-1], channels[early[-1]])
+        evened = self.node("Div", [self._in_float(early), x.channels.view(-1, 1, 1)])
+        self.node("QuantizeLinear", [evened, *self._stored(x)[1:]], x.name)
         for name in blocks[:-1]:
             branch, shortcut = self._block(name, x, channels[name])
             x = self._activation(name, channels[name])
@@ -88,17 +97,29 @@ class Graph(Writer):
         self.node("Mul", [total, self.constant(last.view(-1, 1, 1))], "features")
         return self.finished(floats(images_0=4), floats(features=4))
 
-    def _stem(self, channels: Tensor) -> Activation:
-        conv, pooled = self.layers["conv1"], self._activation("maxpool", channels)
-        weights = conv.weight / channels.view(-1, 1, 1, 1), conv.bias / channels
-        x = self.node("Conv", ["images_0", *map(self.constant, weights)], **_geometry(conv))
-        x = self.node("QuantizeLinear", [x, *self._stored(pooled)[1:]])
-        self.node("MaxPool", [x], pooled.name, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-        return pooled
+    def _in_float(self, blocks: list[str]) -> str:
+        """The stem, and then these blocks."""
+
+        def conv(name: str, x: str) -> str:
+            own = self.layers[name]
+            return self.node("Conv", [x, own.weight, own.bias], **_geometry(own))
+
+        x = self.node("Relu", [conv("conv1", "images_0")])
+        x = self.node("MaxPool", [x], kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+        for name in blocks:
+            *inner, last = self._branch(name)
+            shortcut = conv(down, x) if (down := f"{name}.downsample.0") in self.layers else x
+            for each in inner:
+                x = self.node("Relu", [conv(each, x)])
+            x = self.node("Relu", [self.node("Add", [conv(last, x), shortcut])])
+        return x
+
+    def _branch(self, block: str) -> list[str]:
+        return [name for i in (1, 2, 3) if (name := f"{block}.conv{i}") in self.layers]
 
     def _block(self, name: str, x: Activation, channels: Tensor) -> tuple[Activation, Activation]:
         """The two terms of a residual sum."""
-        *inner, last = (f"{name}.conv{i}" for i in (1, 2, 3) if f"{name}.conv{i}" in self.layers)
+        *inner, last = self._branch(name)
         shortcut, branch = x, x
         if (down := f"{name}.downsample.0") in self.layers:
             shortcut = self._conv(x, self._activation(down, channels, self._high(last, channels)))
@@ -139,6 +160,11 @@ class Graph(Writer):
 
     def _stored(self, x: Activation) -> list[str]:
         return [x.name, self.constant(np.float32(x.scale)), self.constant(np.uint8(x.zero))]
+
+
+def _widened(name: str, measured: Tensor) -> Tensor:
+    room = HEADROOM.get(name.partition(".")[0], 1.0)
+    return measured * torch.tensor([[room], [room], [1.0]])
 
 
 def _geometry(conv: nn.Conv2d) -> dict[str, Any]:
