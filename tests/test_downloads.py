@@ -1,6 +1,7 @@
 """Downloads, from a stand-in for the hub on this machine."""
 
 import io
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
@@ -70,6 +71,22 @@ def test_a_busy_hub_is_asked_again_and_then_never(hub, refusals):
 def test_the_pause_is_what_the_hub_asks_for_within_reason(hub, asked, pause):
     hub.refusals, hub.headers = {"HEAD": [429]}, {"Retry-After": asked}
     assert (fetch(), hub.pauses) == (b"weights", [pause])
+
+
+@pytest.mark.parametrize(("left", "seconds", "pause"), [(0, 200, 200), (0, 9999, 300), (5, 200, 1)])
+def test_a_rate_limit_is_waited_out_once_it_is_spent(hub, left, seconds, pause):
+    hub.refusals, hub.headers = {"HEAD": [429]}, {"RateLimit": f'"resolvers";r={left};t={seconds}'}
+    assert (fetch(), hub.pauses) == (b"weights", [pause])
+
+
+def test_a_failed_connection_names_its_cause(hub, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{filename}")
+        for download in (fetch, lambda: downloads.torch_hub_weights("net", f"{url}/net.pth")):
+            with pytest.raises(CaptionerError, match=r"net's weights .*refused"):
+                download()
 
 
 @pytest.mark.parametrize(

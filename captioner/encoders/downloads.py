@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.error import HTTPError
+from urllib.error import HTTPError, URLError
 
 from captioner.errors import CaptionerError, cause
 
@@ -21,6 +21,7 @@ HUB_WEIGHTS = "model.safetensors"
 BUSY = (408, 429, 500, 502, 503, 504)  # HTTP statuses that pass
 PAUSES = (1, 2, 4, 8)  # seconds, unless the server asks for longer
 LONGEST_PAUSE = 60
+HUB_WINDOW = 300  # seconds, over which Hugging Face counts a client's requests
 FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -74,10 +75,25 @@ def fetched(fetch: Callable[[], T], name: str, url: str, cache_variable: str) ->
             status, headers = _answer(error)
             if status not in BUSY or not pauses:
                 raise CaptionerError(_failure(error, status, name, url, cache_variable)) from error
-        asked = headers.get("Retry-After", "")
-        pause = max(pauses.pop(0), min(int(asked), LONGEST_PAUSE) if asked.isdecimal() else 0)
+        pause = max(pauses.pop(0), _asked_pause(headers))
         log.info("%s: the server is busy (HTTP %d); trying again in %d s", name, status, pause)
         time.sleep(pause)
+
+
+def _asked_pause(headers: Any) -> int:
+    """Hugging Face sends `RateLimit` with every answer, so it counts once no request is left."""
+    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
+
+    if (limit := parse_ratelimit_headers(headers)) and not limit.remaining:
+        return min(limit.reset_in_seconds, HUB_WINDOW)
+    asked = headers.get("Retry-After", "")
+    return min(int(asked), LONGEST_PAUSE) if asked.isdecimal() else 0
+
+
+def _first_cause(error: BaseException) -> str:
+    """Such as a certificate or a proxy, which the libraries wrap in advice of their own."""
+    inner = error.reason if isinstance(error, URLError) else error.__cause__
+    return _first_cause(inner) if isinstance(inner, BaseException) else cause(error)
 
 
 def _answer(error: BaseException | None) -> tuple[int, Any]:
@@ -104,7 +120,7 @@ def _failure(error: Exception, status: int, name: str, url: str, cache_variable:
             f"set {cache_variable} to a folder that can be written"
         )
     else:
-        reason = "go online and run this again"
+        reason = f"{_first_cause(error).rstrip('.')}; mend that or go online and run this again"
     advice = f", or fetch {url} elsewhere and pass it as --encoder-weights FILE"
     return (
         f"{what} are not cached and could not be downloaded: "
