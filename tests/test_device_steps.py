@@ -1,15 +1,18 @@
 """What a training step asks of an accelerator, counted on a CPU."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torchvision.ops import generalized_box_iou_loss
 
 from captioner.data.dataset import Hints
 from captioner.formats.checkpoint import Checkpoint
 from captioner.tasks.base import Extras
 from captioner.tasks.captioning import Captioning
+from captioner.training.losses import grounder_loss, overlap_loss
 from captioner.training.run import Run
 from captioner.training.trainer import Trainer
 
@@ -58,6 +61,18 @@ def test_a_step_never_waits_for_the_device(trainer, attention, monkeypatch):
         assert waits.seen == []
         figures[0]["nll"].item(), figures[1]["nll"].tolist()
     assert len(waits.seen) == 2
+
+
+def test_the_grounders_loss_never_waits_and_measures_boxes_as_torchvision_does(monkeypatch):
+    torch.manual_seed(0)
+    found, true = torch.rand(2, 5, 9, 2, 2).sort(3).values.flatten(3)
+    cells, asked = torch.rand(5, 9, 4), torch.ones(5, 9)
+    answer = SimpleNamespace(logits=cells, log_likelihood=cells, boxes=found.requires_grad_())
+    quiz = SimpleNamespace(covers=cells.round(), boxes=true, asked=asked)
+    with Waits(monkeypatch) as waits:
+        grounder_loss(answer, quiz).sum().backward()
+    assert waits.seen == []
+    torch.testing.assert_close(overlap_loss(found, true), generalized_box_iou_loss(found, true))
 
 
 def test_a_compiled_step_is_one_graph_that_serves_every_batch_of_its_shape(trainer, monkeypatch):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -21,6 +22,17 @@ BATCH = [
     Example(2, [[START, 4, END], [START, 3, END], [START, 3, 5, END]], [1.0, 0.2, 1.8]),
 ]
 CASES = [("soft", 3), ("hard", 3), ("luong-local-p", 2), ("bahdanau", 1)]  # 1 leaves a rank idle
+
+
+@pytest.mark.parametrize(("has_nccl", "backend"), [(True, "nccl"), (False, "gloo")])
+def test_gpus_do_without_nccl_where_there_is_none_as_on_windows(monkeypatch, has_nccl, backend):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setattr(torch.cuda, "set_device", mock.Mock())
+    with mock.patch("captioner.runtime.distributed.distributed") as library:
+        library.is_nccl_available.return_value = has_nccl
+        with joined(torch.device("cuda")):
+            assert library.init_process_group.call_args.args == (backend,)
 
 
 class Step(torch.nn.Module):

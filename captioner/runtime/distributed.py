@@ -68,7 +68,8 @@ def joined(device: torch.device) -> Iterator[tuple[World, torch.device]]:
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
+    nccl = device.type == "cuda" and distributed.is_nccl_available()  # Windows has none
+    distributed.init_process_group("nccl" if nccl else "gloo", timeout=TIMEOUT)
     try:
         yield World(distributed.get_rank(), distributed.get_world_size()), device
     finally:

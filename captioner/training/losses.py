@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import generalized_box_iou_loss
 
 from captioner.config import LossConfig
 from captioner.data.batches import Batch
@@ -55,15 +54,27 @@ def box_loss(alpha: Tensor, covers: Tensor, captions: Packed) -> Tensor:
     return -captions.sum_steps(covers.any(1) * ((alpha * covers).sum(1) + TINY).log())
 
 
+def overlap_loss(found: Tensor, true: Tensor) -> Tensor:
+    """1 − generalised IoU (Rezatofighi et al. 2019). torchvision's has masks, which stall a GPU."""
+
+    def area(start: Tensor, end: Tensor) -> Tensor:
+        width, height = (end - start).clamp(min=0).unbind(-1)
+        return width * height
+
+    (start, end), (true_start, true_end) = found.chunk(2, -1), true.chunk(2, -1)
+    shared = area(start.maximum(true_start), end.minimum(true_end))
+    hull = area(start.minimum(true_start), end.maximum(true_end))
+    union = area(start, end) + area(true_start, true_end) - shared
+    return 1 - shared / (union + 1e-7) + (hull - union) / (hull + 1e-7)
+
+
 def grounder_loss(found: Found, quiz: Quiz) -> Tensor:
     """For each photo, the mean over its questions of how far off the cells and the box are."""
     there = quiz.covers.any(2)
     cells = F.binary_cross_entropy_with_logits(found.logits, quiz.covers, reduction="none").mean(2)
     # A small thing has few cells, so its map as a whole must also fall inside.
     inside = (found.log_likelihood.softmax(2) * quiz.covers).sum(2)
-    box = generalized_box_iou_loss(found.boxes, quiz.boxes) + (found.boxes - quiz.boxes).abs().sum(
-        2
-    )
+    box = overlap_loss(found.boxes, quiz.boxes) + (found.boxes - quiz.boxes).abs().sum(2)
     absent = F.softplus(found.logits.amax(2))
     each = 4 * cells + torch.where(there, box - (inside + 0.01).log(), 0.3 * absent)
     return (each * quiz.asked).sum(1) / quiz.asked.sum(1).clamp(min=1)
