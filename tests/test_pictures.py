@@ -1,4 +1,4 @@
-"""What is seen of clear grounds, animations, and photos that a library has turned."""
+"""What is seen of clear grounds, HDR, animations, and photos that a library has turned."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from conftest import make
 from PIL import Image, ImageDraw
 from test_images import SMALL, saved, turned
 
-from captioner.data.images import TURNS, UNDOING, load_photo
+from captioner.data.images import TURNS, load_photo
 
 XMP = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
 <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
@@ -46,6 +46,19 @@ def test_white_that_has_a_dark_outline_stays_on_white():
     assert load_photo(art, 64).getpixel((0, 0)) == (255, 255, 255)
 
 
+@pytest.mark.parametrize(
+    ("transfer", "grey", "white", "red"),
+    [(16, 105, 148, (135, 83, 56)), (18, 96, 191, (180, 69, 34))],
+    ids=["PQ", "HLG"],
+)
+def test_hdr_gets_the_brightness_and_colours_of_srgb(transfer, grey, white, red):
+    """Its levels are those of white paper, 18% of its light, and the red of sRGB."""
+    codes = {"transfer_characteristics": transfer, "color_primaries": 9, "quality": -1}
+    for stored, seen in (((grey,) * 3, (118,) * 3), ((white,) * 3, (248,) * 3), (red, (248, 0, 0))):
+        photo = load_photo(saved(Image.new("RGB", (64, 64), stored), "HEIF", **codes), 64)
+        assert photo.getpixel((9, 9)) == pytest.approx(seen, abs=22 if stored is red else 5)
+
+
 def animation(frames, kind):
     return saved(frames[0], kind, save_all=True, append_images=frames[1:], duration=50)
 
@@ -66,7 +79,7 @@ def test_a_full_first_frame_is_kept_even_if_a_later_one_is_damaged():
 @pytest.mark.parametrize("name", ["a.jpg", "a.tif", "a.heic", "a.avif"])
 @pytest.mark.parametrize(("own", "recorded"), [(1, 6), (6, 6), (6, 1), (8, 5)])
 def test_a_sidecars_orientation_takes_the_place_of_the_photos(tmp_path, name, own, recorded):
-    stored = SMALL if recorded == 1 else SMALL.transpose(TURNS[UNDOING.get(recorded, recorded)])
+    stored = SMALL if recorded == 1 else SMALL.transpose(TURNS[{6: 8, 5: 5}[recorded]])
     stored.save(tmp_path / name, exif=turned(own).tobytes())
     assert looks_like(make(tmp_path, {f"{name}.xmp": sidecar(recorded)}) / name, SMALL)
 

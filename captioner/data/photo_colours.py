@@ -6,6 +6,8 @@ from functools import lru_cache
 import numpy as np
 from PIL import ExifTags, Image, ImageChops, ImageCms, ImageFilter
 
+from captioner.data.photo_hdr import tone_mapping
+
 OVERSHOOT = 0.25  # how far resampling may take a float past 0 or 1
 DEPTHS = (8, 10, 12, 14, 16)  # the bits that cameras and scanners fill, of the 16 or 32 in a file
 SAMPLE = 100_000  # values, which are enough to find a percentile
@@ -22,10 +24,13 @@ def to_rgb(image: Image.Image) -> Image.Image:
         image = _grey_bytes(image)
     mode = {"L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
     transform = _to_srgb(profile, mode) if isinstance(profile, bytes) else None
+    tones = tone_mapping(image)
     if transparent := image.has_transparency_data:
         image = _in_mode(image, "RGBA")
     if transform:
         rgb = transform.apply(_in_mode(image, mode))
+    elif tones:
+        rgb = image.convert("RGB").filter(tones)
     else:
         rgb = image if transparent else image.convert("RGB")
     if transparent:
