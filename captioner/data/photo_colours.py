@@ -45,7 +45,7 @@ def _ground(image: Image.Image) -> int:
     small = image.reduce(1 + max(image.size) // 512)
     alpha = small.getchannel("A")
     outline = ImageChops.multiply(alpha, ImageChops.invert(alpha.filter(ImageFilter.MinFilter(3))))
-    greys = np.bincount(np.ravel(small.convert("L")), np.ravel(outline), 256)
+    greys = np.bincount(np.asarray(small.convert("L")).ravel(), np.asarray(outline).ravel(), 256)
     lost = {ground: greys[abs(np.arange(256) - ground) < FAINT].sum() for ground in GROUNDS}
     return min(GROUNDS, key=lambda ground: max(lost[ground], SPARE * greys.sum()))
 

@@ -16,7 +16,7 @@ def recorded_orientation(photo: str | os.PathLike[str]) -> int | None:
     stem, suffix = os.path.splitext(name := os.fspath(photo))
     for base in (name, stem):
         found = _properties(f"{base}.xmp") or _properties(f"{base}.XMP")
-        if (orientation := found.get(ORIENTATION)) in [*"12345678"]:
+        if (orientation := found.get(ORIENTATION, "")) in [*"12345678"]:
             if owner := found.get(EXTENSION):
                 is_its_own = _kind(owner) == _kind(suffix)
             else:
@@ -41,7 +41,8 @@ def _properties(path: str) -> dict[str, str]:
 
 
 def _kind(suffix: str) -> str:
-    return suffix.lower().lstrip(".").replace("jpeg", "jpg").replace("tiff", "tif")
+    plain = suffix.lower().lstrip(".")
+    return {"jpeg": "jpg", "tiff": "tif", "heif": "heic"}.get(plain, plain)
 
 
 def _has_namesake(stem: str, suffix: str) -> bool:
