@@ -3,9 +3,11 @@
 import io
 import logging
 import os
+import shutil
+import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 
 MAX_TEXT_BYTES = 512 << 20
 PAUSES = (0.01, 0.04, 0.15, 0.3, 0.5, 1, 1, 2)  # seconds, between tries at replacing a file
+SCRAPS = ".captioner-*.partial*"  # what `replacing` leaves if it is killed
 
 PathLike = str | os.PathLike[str]
 
@@ -59,19 +62,38 @@ def _check_size(size: int, name: str | Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` once the block has filled it."""
-    scratch = path.with_name(f".{os.getpid()}.partial{path.suffix}")
+    """Yield a scratch path that takes the place of `path` once the block has filled it.
+
+    A file that is replaced keeps its mode and its owner.
+    """
+    scratch = path.with_name(f".captioner-{os.getpid()}.partial{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if existed := path.is_file():
+                scratch.touch(0o600)  # what it is to hold may be private
             yield scratch
             with scratch.open("rb+") as file:
+                if existed:
+                    _inherit(scratch, path)
                 os.fsync(file.fileno())
             _replace(scratch, path)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise CaptionerError(f"{path}: cannot write it ({cause(error)})") from None
+
+
+def _inherit(scratch: Path, path: Path) -> None:
+    """As far as the system allows: only root may give a file away, and FAT has no modes."""
+    if sys.platform != "win32":
+        old = path.stat()
+        with suppress(OSError):
+            os.chown(scratch, -1, old.st_gid)
+            os.chown(scratch, old.st_uid, -1)
+    with suppress(OSError):
+        shutil.copystat(path, scratch)  # with access lists and other extended attributes
+        os.utime(scratch)
 
 
 def _replace(scratch: Path, path: Path) -> None:
@@ -105,7 +127,7 @@ def claimed(path: Path, lock: Path) -> Iterator[None]:
 
 def remove_scraps(folder: Path) -> None:
     """Delete what killed writers left. Call it only on a folder that nothing else writes to."""
-    for scrap in folder.glob(".*.partial*"):
+    for scrap in folder.glob(SCRAPS):
         scrap.unlink(missing_ok=True)
 
 

@@ -61,3 +61,18 @@ def test_another_programs_hold_is_waited_out_if_it_is_brief(tmp_path, monkeypatc
             files.write(path, "new")
     assert path.read_text() == ("new" if refusals == 3 else "old")
     assert [*tmp_path.iterdir()] == [path] and sum(pauses) <= 5
+
+
+@pytest.mark.skipif(os.name != "posix", reason="POSIX modes and owners")
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_a_replaced_file_keeps_its_mode_and_its_owner(tmp_path, mode):
+    files.write(path := tmp_path / "page.html", "old")
+    if os.geteuid() == 0:
+        os.chown(path, 1234, 5678)
+    path.chmod(mode)
+    os.utime(path, (0, 0))
+    before = path.stat()
+    files.write(path, "new")
+    after = path.stat()
+    assert (after.st_mode, after.st_uid, after.st_gid) == (before.st_mode, *before[4:6])
+    assert (path.read_text(), after.st_mtime > 0) == ("new", True)
