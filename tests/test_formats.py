@@ -79,6 +79,15 @@ def test_a_captioning_job_resumes(cli, written, tmp_path):
     assert [json.loads(row)["image"] for row in rows] == PHOTOS[:3]
 
 
+@only_v1
+def test_a_captioning_job_of_version_2_knows_its_photos(cli, written, tmp_path):
+    shutil.copytree(FORMATS / "job-v2", tmp_path, dirs_exist_ok=True)
+    make(tmp_path, {"0.ppm": b"P6 1 1 255 abc", "1.ppm": b"P6 1 1 255 new"})
+    assert cli(*CAPTION.split(), *WEIGHTS, "0.ppm", "1.ppm")[0] == 0
+    rows = [*map(json.loads, (tmp_path / "job.jsonl").read_text().splitlines())]
+    assert [row["caption"] == "as it was" for row in rows] == [True, False]
+
+
 @only_v2
 def test_a_translation_checkpoint_gives_the_words_and_maps_that_it_gave(written):
     then = json.loads((written / "translation.json").read_text())

@@ -59,7 +59,7 @@ def test_captioning_killed_three_times_gives_the_same_rows(cli, toy_run, toy_dat
         kill_once_it_writes([*call, killed], killed, rng.uniform(0, 0.1))
         with killed.open("a") as file:
             file.write('half a row,"')
-    assert cli(*call, killed)[0] == 1  # it remembers gone.jpg
+    assert cli(*call, killed)[0] == 1  # it tries gone.jpg again
     assert killed.read_bytes() == (tmp_path / "whole.csv").read_bytes()
 
 
@@ -155,3 +155,61 @@ def test_a_closed_pipe_and_sigterm_end_quietly(toy_run, toy_data, stop, status):
             process.stdout.read()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", status)
+
+
+def rows_of(path):
+    text = path.read_text("utf-8-sig").splitlines()
+    rows = csv.DictReader(text) if path.suffix == ".csv" else map(json.loads, text)
+    return {os.path.basename(row["image"]): row for row in rows}
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_resuming_renews_replaced_and_repaired_photos_and_keeps_edits(cli, toy_run, tmp_path, kind):
+    red, blue, out = square_photo("red", 0), square_photo("blue", 0), tmp_path / f"o.{kind}"
+    make(tmp_path, {"a.bmp": red, "b.bmp": "broken", "c.bmp": square_photo("green", 0)})
+    call = ["caption", tmp_path, "--checkpoint", toy_run, "--output", out, "--resume", "--sidecar"]
+    assert cli(*call)[0] == 1
+    text = out.read_text().replace(rows_of(out)["c.bmp"]["caption"], "my own")
+    added = (
+        text.replace("\n", ",note\n") if kind == "csv" else text.replace("}\n", ',"note":"note"}\n')
+    )
+    out.write_text(added)
+    before = (tmp_path / "a.bmp").stat()
+    make(tmp_path, {"a.bmp": blue, "b.bmp": red, "c.bmp": blue})
+    os.utime(tmp_path / "a.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))  # and as large
+    status, _, (warning,) = cli(*call)
+    a, b, c = rows_of(out).values()
+    assert (status, "c.bmp: has changed" in warning, c["caption"]) == (0, True, "my own")
+    assert "blue" in a["caption"] and "red" in b["caption"] and not b.get("error")
+    assert (a["note"], (tmp_path / "a.txt").read_text()) == ("note", a["caption"] + "\n")
+
+
+def test_files_that_are_asked_for_late_are_written_for_every_row(cli, toy_run, tmp_path):
+    make(tmp_path, {"a.png": square_photo("red", 0), "b.png": square_photo("blue", 0)})
+    out = tmp_path / "o.csv"
+    call = ["caption", tmp_path, "--checkpoint", toy_run, "--output", out, "--resume"]
+    cli(*call)
+    out.write_text(edited := out.read_text().replace(rows_of(out)["a.png"]["caption"], "my own"))
+    assert (cli(*call, "--sidecar", "--xmp")[0], out.read_text()) == (0, edited)
+    for name, row in rows_of(out).items():
+        assert (tmp_path / name).with_suffix(".txt").read_text() == row["caption"] + "\n"
+        assert f">{row['caption']}<" in (tmp_path / f"{name}.xmp").read_text()
+    make(tmp_path, {"b.txt": "mine since"})
+    assert cli(*call, "--sidecar", "--xmp") == (0, [], [])
+
+
+def test_a_folder_run_leaves_out_its_own_pictures(cli, toy_run, tmp_path):
+    make(tmp_path, {"a.jpg": square_photo("red", 0)})
+    call = ["caption", tmp_path, "--checkpoint", toy_run]
+    _, first, _ = cli(*call, "--overlay", tmp_path, "--animate", tmp_path / "gifs")
+    assert {"a.png", "a.gif"} <= {path.name for path in tmp_path.rglob("*")}
+    assert cli(*call)[1] == first
+
+
+def test_a_pattern_that_no_shell_has_expanded_is_expanded(cli, toy_run, tmp_path):
+    names = ["2020 [old]/a.jpg", "2020 [old]/b.jpg", "2020 [old]/c.png"]
+    make(tmp_path, dict.fromkeys(names, square_photo("red", 0)))
+    patterns = tmp_path / "2020 [old]/*.jpg", tmp_path / "*.gif"
+    status, lines, (error,) = cli("caption", *patterns, "--checkpoint", toy_run)
+    assert [line.split("\t")[0] for line in lines] == [str(tmp_path / name) for name in names[:2]]
+    assert (status, "*.gif" in error) == (1, True)

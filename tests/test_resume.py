@@ -8,7 +8,7 @@ import random
 import pytest
 
 from captioner.errors import CaptionerError, UsageError
-from captioner.outputs.jobs import Job
+from captioner.outputs.jobs import Job, Outcome
 from captioner.outputs.records import Style
 
 STYLE = Style(top=2, maps=False, sentence=False)
@@ -34,7 +34,7 @@ def run(path, batches=9, settings=None):
     job = Job(path, IMAGES, settings or {}, STYLE.csv_header() * (kind == "csv"))
     with job.claimed(resume=True, overwrite=False):
         for first in range(job.done, len(IMAGES), 2)[:batches]:
-            job.append([row(kind, image) for image in IMAGES[first : first + 2]], False)
+            job.append([Outcome(image, row(kind, image)) for image in IMAGES[first : first + 2]])
     return path.read_bytes()
 
 

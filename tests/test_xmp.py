@@ -5,14 +5,16 @@ import shutil
 import subprocess
 
 import pytest
-from conftest import make, square_photo
+from conftest import ROOT, make, square_photo
 
 from captioner.errors import CaptionerError
+from captioner.outputs.packet import ALT_TEXT, DESCRIPTION, LONG_ALT_TEXT, SUBJECT, Packet
 from captioner.outputs.xmp import XmpSidecars
 
 pytestmark = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs exiftool on the PATH")
 
 TEXTS = ("XMP-dc:Description", "XMP-iptcCore:AltTextAccessibility")
+LISTS = ("XMP-dc:Subject", "XMP-digiKam:TagsList", "XMP-lr:HierarchicalSubject")
 RDF = """<x:xmpmeta xmlns:x="adobe:ns:meta/" x:xmptk="XMP Core 6">
 <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
 <rdf:Description rdf:about="" xmlns:xmp="http://ns.adobe.com/xap/1.0/"
@@ -41,8 +43,17 @@ def exiftool(path):
     return {key: value for key, value in fields.items() if "captioner" not in key}
 
 
-def write(folder, caption, keywords=("dog", "grass"), overwrite=False):
-    XmpSidecars([str(folder / "a.jpg")], overwrite).write(str(folder / "a.jpg"), caption, keywords)
+def write(folder, caption, keywords=("dog", "grass"), overwrite=False, name="a.jpg"):
+    XmpSidecars(overwrite).write(str(folder / name), caption, keywords)
+
+
+def tag(path, *tags):
+    call = ["exiftool", "-q", "-overwrite_original", *(f"-{each}" for each in tags), path]
+    subprocess.run(call, check=True)
+
+
+def read(path, key):
+    return Packet(path.read_bytes()).values(key)
 
 
 def test_the_command_writes_a_sidecar_and_leaves_the_photo(cli, toy_run, tmp_path):
@@ -67,7 +78,7 @@ def test_all_that_a_sidecar_holds_stays_and_only_our_own_text_is_renewed(tmp_pat
     write(tmp_path, "a <dog> & é")
     after = exiftool(sidecar)
     theirs = before.pop("XMP-dc:Subject", [])
-    assert {*after.pop("XMP-dc:Subject")} == {*(theirs or ["dog"]), "grass"}
+    assert [{*after.pop(key)} for key in LISTS] == [{*(theirs or ["dog"]), "grass"}] * 3
     assert after == dict.fromkeys(TEXTS, "a <dog> & é") | before
     assert (len([*tmp_path.iterdir()]), sidecar.stat().st_mode & 0o777) == (2, 0o640)
 
@@ -82,3 +93,117 @@ def test_a_file_that_is_not_xmp_is_left_alone(tmp_path, text):
     with pytest.raises(CaptionerError, match=r"a\.xmp: left alone"):
         write(tmp_path, "a dog", overwrite=True)
     assert (tmp_path / "a.xmp").read_text() == text
+
+
+SAID = "Zoë’s first day"
+
+
+@pytest.mark.parametrize(
+    ("name", "tags"),
+    [
+        *[(f"a.{kind}", "XMP:Description XMP:Subject") for kind in ("jpg", "webp", "gif", "avif")],
+        *[(f"a.{kind}", "IPTC:Caption-Abstract IPTC:Keywords") for kind in ("jpg", "tif", "png")],
+        ("a.jpg", "EXIF:ImageDescription EXIF:XPKeywords"),
+        ("a.png", "EXIF:XPComment XMP:Subject"),
+        ("a.jpg", "EXIF:UserComment XMP:HierarchicalSubject"),
+    ],
+)
+def test_a_new_sidecar_starts_from_what_is_inside_the_photo(tmp_path, name, tags):
+    photo, (text, keyword) = make(tmp_path, {name: square_photo("red", 0)}) / name, tags.split()
+    tag(photo, f"{text}={SAID}", f"{keyword}=Bébé", "XMP:Rating=5", "XMP:Orientation#=6")
+    write(tmp_path, "a dog", name=name)
+    for sidecar in (tmp_path / f"{name}.xmp", tmp_path / "a.xmp"):
+        found = [read(sidecar, key) for key in (DESCRIPTION, ALT_TEXT, "xmp:Rating", SUBJECT)]
+        assert found == [[SAID], ["a dog"], ["5"], ["Bébé", "dog", "grass"]]
+        assert read(sidecar, "tiff:Orientation") == []
+
+
+def test_a_sidecar_of_version_1_stops_hiding_the_photos_text_and_then_follows_it(tmp_path):
+    photo = make(tmp_path, {"a.jpg": square_photo("red", 0)}) / "a.jpg"
+    sidecar = tmp_path / "a.jpg.xmp"
+    shutil.copy(ROOT / "tests/formats/xmp-v1.xmp", sidecar)
+    for text, rating in [("first", "5"), ("second", "3")]:
+        tag(photo, f"XMP:Description={text}", f"XMP:Rating={rating}", f"XMP:Subject={text}")
+        write(tmp_path, "a dog")
+        found = [read(sidecar, key) for key in (DESCRIPTION, ALT_TEXT, "xmp:Rating")]
+        assert found == [[text], ["a dog"], [rating]]
+    assert read(sidecar, SUBJECT) == ["dog", "first", "grass", "second"]
+    write(tmp_path, "asked for", overwrite=True)
+    write(tmp_path, "renewed")
+    assert read(sidecar, DESCRIPTION) == ["renewed"]
+
+
+@pytest.mark.parametrize("where", ["a.jpg", "a.jpg.xmp"])
+@pytest.mark.parametrize(
+    ("text", "stays"),
+    [
+        ("OLYMPUS DIGITAL CAMERA         ", False),
+        ("SONY DSC", False),
+        ("DCIM\\100GOPRO\\GOPR0042.JPG", False),
+        ("My new Olympus digital camera", True),
+    ],
+)
+def test_a_cameras_placeholder_is_not_a_persons_text(tmp_path, where, text, stays):
+    packet = Packet()
+    packet.set(DESCRIPTION, [text])
+    square_photo("red", 0).save(tmp_path / "a.jpg", xmp=bytes(packet) * (where == "a.jpg"))
+    make(tmp_path, {where: bytes(packet)} if where != "a.jpg" else {})
+    write(tmp_path, "a dog")
+    assert read(tmp_path / "a.jpg.xmp", DESCRIPTION) == [text if stays else "a dog"]
+
+
+def test_keywords_join_nested_tags_in_every_list_and_a_deleted_tag_stays_away(tmp_path):
+    sidecar = make(tmp_path, {"a.jpg": "", "a.jpg.xmp": bytes(Packet())}) / "a.jpg.xmp"
+    tag(sidecar, "Subject=Biscuit", "Subject=AC/DC", "HierarchicalSubject=Pets|Biscuit")
+    write(tmp_path, "a dog", ["old", "biscuit"])
+    write(tmp_path, "a dog", ["dog"])
+    found, ours = exiftool(sidecar), {"AC/DC", "dog"}
+    expected = [ours | {name} for name in ("Biscuit", "Pets/Biscuit", "Pets|Biscuit")]
+    assert [{*found[key]} for key in LISTS] == expected
+    tag(sidecar, "TagsList-=Pets/Biscuit")
+    write(tmp_path, "a dog", ["dog"])
+    assert read(sidecar, "digiKam:TagsList") == ["AC/DC", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "beside"), [("CR2", "b.jpg"), ("png", "a.png"), ("", "a.NEF"), ("", "a.bmp")]
+)
+def test_another_files_sidecar_is_not_written(tmp_path, owner, beside):
+    packet = Packet()
+    packet.set("photoshop:SidecarForExtension", [owner] * bool(owner))
+    make(tmp_path, {"a.jpg": "", beside: "", "a.xmp": bytes(packet)})
+    write(tmp_path, "a dog")
+    assert (tmp_path / "a.xmp").read_bytes() == bytes(packet)
+    assert read(tmp_path / "a.jpg.xmp", DESCRIPTION) == ["a dog"]
+
+
+def test_lightroom_gets_its_name_unless_it_would_describe_another_photo_too(tmp_path):
+    make(tmp_path, {"a.jpg": "", "b.jpg": "", "b.png": ""})
+    for name in ("a.jpg", "b.jpg"):
+        write(tmp_path, "a dog", name=name)
+    assert {path.name for path in tmp_path.glob("*.xmp")} == {"a.jpg.xmp", "a.xmp", "b.jpg.xmp"}
+    tag(tmp_path / "a.xmp", "Description=Biscuit")
+    write(tmp_path, "a cat")
+    assert read(tmp_path / "a.jpg.xmp", DESCRIPTION) == ["Biscuit"]
+
+
+@pytest.mark.parametrize("caption", ["a long word " * 30 + "end", "犬" * 300], ids=["en", "ja"])
+def test_alt_text_keeps_to_250_characters_and_is_still_ours(tmp_path, caption):
+    write(make(tmp_path, {"a.jpg": ""}), caption)
+    sidecar, keys = tmp_path / "a.jpg.xmp", (DESCRIPTION, ALT_TEXT, LONG_ALT_TEXT)
+    whole, (short,), long = (read(sidecar, key) for key in keys)
+    assert whole == long == [caption] and 240 < len(short) <= 250
+    write(tmp_path, "a dog")
+    assert [read(sidecar, key) for key in keys] == [["a dog"], ["a dog"], []]
+
+
+@pytest.mark.parametrize("flag", ["--text", "--prefix", "--include"])
+def test_words_that_a_person_gave_outlive_later_runs(cli, toy_run, tmp_path, flag):
+    photo = make(tmp_path, {"a.png": square_photo("red", 0)}) / "a.png"
+    call, sidecar = ["caption", photo, "--checkpoint", toy_run, "--xmp"], tmp_path / "a.png.xmp"
+    _, (line,), _ = cli(*call, flag, "Biscuit")
+    said = line.split("\t")[1]
+    XmpSidecars(False).write(str(photo), said, [])  # as if the model had come to say the same
+    cli(*call)
+    assert "Biscuit" in said and read(sidecar, DESCRIPTION) == read(sidecar, ALT_TEXT) == [said]
+    assert "Biscuit" in read(sidecar, SUBJECT)

@@ -1,22 +1,25 @@
 """Caption photos, and draw where the model looked for each word."""
 
 import argparse
+import glob
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
+from importlib.util import find_spec
+from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tqdm import tqdm
 
 from captioner.cli import options
 from captioner.data.regions import as_region
 from captioner.decoding.steering import Steering
-from captioner.errors import CaptionerError, UsageError, refuse
+from captioner.errors import CaptionerError, UsageError, missing_extra, refuse
 from captioner.formats.paths import file_digest, find_checkpoint
-from captioner.outputs.jobs import Job, model_to_resume
+from captioner.outputs.jobs import Job, Outcome, model_to_resume
 from captioner.outputs.records import Style
 from captioner.outputs.sidecars import Sidecars
 from captioner.runtime.choice import choose_model
@@ -31,7 +34,18 @@ log = logging.getLogger(__name__)
 
 DEMANDS = ("prefix", "include", "exclude", "min_words", "max_words")
 
-Keeper = Callable[[str, "Caption"], None]
+RENEWED_AT_ONCE = 1024  # photos, as replacing any row rewrites the whole file
+
+
+class Words(NamedTuple):
+    """For a photo's sidecars."""
+
+    caption: str
+    given: str  # those of its words that came from a person
+    outdated: str  # a caption of ours that it replaces
+
+
+Keeper = Callable[[str, "Caption", Words], None]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -93,7 +107,9 @@ def run(args: argparse.Namespace) -> int:
             args.html, images, args.overwrite, args.checkpoint, args.text, args.sentence, view
         )
 
-    keepers = _keepers(args, style, view, images) + ([gallery.add] if gallery else [])
+    keepers = _keepers(args, view, images)
+    if gallery:
+        keepers["html"] = lambda image, result, _: gallery.add(image, result)
 
     with ExitStack() as stack:
         header = style.csv_header() if kind == ".csv" else ""
@@ -101,39 +117,55 @@ def run(args: argparse.Namespace) -> int:
         job = Job(args.output, images, settings, header) if args.output else None
         if job:
             stack.enter_context(job.claimed(args.resume, args.overwrite))
-        done = job.done if job else 0
+        again, rest = (job.unfinished(keepers), images[job.done :]) if job else ([], images)
 
         from captioner.api import PHOTOS_AT_ONCE, quickest
 
         path = find_checkpoint(args.checkpoint)
         model = quickest(path, len(images), args.location, **options.hardware(args))
-        if args.text is None:
-            results = model.caption_many(images[done:], top=args.top, **search, **demands)
-        else:
-            results = _explain_each(model, images[done:], args.text, args.location)
+        done = len(images) - len(again) - len(rest)
         bar = tqdm(
             total=len(images), initial=done, unit="photo", delay=2, leave=False, disable=None
         )
         stack.enter_context(bar)
 
-        # The model's own batches, so that a resumed job repeats the same arithmetic.
-        for first in range(done, len(images), PHOTOS_AT_ONCE):
-            batch = images[first : first + PHOTOS_AT_ONCE]
-            rows, bad = [], False
-            for image, result in zip(batch, results, strict=False):
-                bad |= not _keep(image, result, keepers)
-                if gallery and isinstance(result, CaptionerError):
-                    gallery.add_error(image, result)
-                rows.append(render(image, result))
-            if job:
-                job.append(rows, bad)
+        def outcomes(names: Sequence[str]) -> Iterator[Outcome]:
+            nonlocal failed
+            photos = job.watched(names) if job else names
+            if args.text is None:
+                results = model.caption_many(photos, top=args.top, **search, **demands)
             else:
-                tqdm.write("".join(rows), end="")
-            failed |= bad
-            bar.update(len(batch))
+                results = _explain_each(model, photos, args.text, args.location)
+            for image, result in zip(names, results, strict=True):
+                wrote = []
+                if isinstance(result, CaptionerError):
+                    log.error("%s", result)
+                    failed = True
+                    if gallery:
+                        gallery.add_error(image, result)
+                else:
+                    words = _words(args, job, image, style.text(result))
+                    wrote = _keep(image, result, words, keepers)
+                    failed |= len(wrote) < len(keepers)
+                bar.update()
+                yield Outcome(image, render(image, result), wrote)
+
+        if job and again:
+            for batch in _batches(outcomes(again), RENEWED_AT_ONCE):
+                job.renew(batch)
+        # The model's own batches, so that a resumed job repeats the same arithmetic.
+        for batch in _batches(outcomes(rest), PHOTOS_AT_ONCE):
+            if job:
+                job.append(batch)
+            else:
+                tqdm.write("".join(outcome.row for outcome in batch), end="")
     if gallery:
         gallery.write()
-    return int(failed or bool(job and job.failed))
+    return int(failed)
+
+
+def _batches(outcomes: Iterator[Outcome], size: int) -> Iterator[list[Outcome]]:
+    return iter(lambda: [*islice(outcomes, size)], [])
 
 
 def _check_call(args: argparse.Namespace) -> str:
@@ -172,7 +204,7 @@ def _expand(names: Sequence[str]) -> tuple[list[str], bool]:
     from captioner.data.images import find_photos
 
     images, empty = [], False
-    for name in names:
+    for name in chain.from_iterable(map(_matches, names)):
         found = [*map(str, find_photos(Path(name)))] if os.path.isdir(name) else [name]
         if not found:
             log.error("%s: no photos in this folder", name)
@@ -181,8 +213,15 @@ def _expand(names: Sequence[str]) -> tuple[list[str], bool]:
     return images, empty
 
 
+def _matches(name: str) -> list[str]:
+    """Windows' shells leave `*` and `?` to the program. There, a bracket is only a bracket."""
+    if os.path.lexists(name):
+        return [name]
+    return sorted(glob.glob(name.replace("[", "[[]"))) or [name]
+
+
 def _explain_each(
-    model: "Captioner", images: Sequence[str], text: str, location: str | None
+    model: "Captioner", images: Iterable[str], text: str, location: str | None
 ) -> Iterator["Caption | CaptionerError"]:
     for image in images:
         try:
@@ -193,46 +232,59 @@ def _explain_each(
             yield error
 
 
-def _keepers(
-    args: argparse.Namespace, style: Style, view: View, images: Sequence[str]
-) -> list[Keeper]:
-    """What writes each photo's own files."""
-    keepers: list[Keeper] = []
+def _words(args: argparse.Namespace, job: Job | None, image: str, caption: str) -> Words:
+    """A row that the job already has outweighs the model, as its user may have edited it."""
+    if job and (standing := job.standing_caption(image)) not in ("", caption):
+        return Words(standing, standing, "")
+    given = " ".join(filter(None, [args.text, args.prefix, *(args.include or ())]))
+    return Words(caption, given, job.outdated_caption(image) if job else "")
+
+
+def _keepers(args: argparse.Namespace, view: View, images: Sequence[str]) -> dict[str, Keeper]:
+    """What writes each photo's own files, under the names by which a job remembers them."""
+    keepers: dict[str, Keeper] = {}
     if args.overlay or args.animate:
         from captioner.outputs.overlays import OverlayFolder  # matplotlib is slow to import
     if args.overlay:
         folder = OverlayFolder(args.overlay, args.overlay_format or "png", images)
 
-        def draw(image: str, result: "Caption") -> None:
+        def draw(image: str, result: "Caption", _: Words) -> None:
             log.info("drew %s", folder.save(result.overlay(view.show, view.boxes), image))
 
-        keepers.append(draw)
+        keepers[f"{folder.suffix} in {args.overlay}"] = draw
     if args.animate:
         gifs = OverlayFolder(args.animate, "gif", images)
-        keepers.append(lambda image, r: log.info("drew %s", gifs.animate(r, image, view)))
+
+        def animate(image: str, result: "Caption", _: Words) -> None:
+            log.info("drew %s", gifs.animate(result, image, view))
+
+        keepers[f"gif in {args.animate}"] = animate
     if args.sidecar:
         sidecars = Sidecars(images, args.overwrite)
-        keepers.append(lambda image, r: sidecars.write(image, style.text(r)))
+        keepers["txt"] = lambda image, _, words: sidecars.write(
+            image, words.caption, words.outdated
+        )
     if args.xmp:
+        if not find_spec("pikepdf"):
+            raise missing_extra("--xmp", "xmp")
         from captioner.outputs.xmp import XmpSidecars
 
-        xmp = XmpSidecars(images, args.overwrite)
-        keepers.append(lambda image, r: xmp.write(image, style.text(r), r.keywords))
+        xmp = XmpSidecars(args.overwrite)
+        keepers["xmp"] = lambda image, r, words: xmp.write(
+            image, words.caption, r.keywords, words.given
+        )
     return keepers
 
 
-def _keep(image: str, result: "Caption | CaptionerError", keepers: Sequence[Keeper]) -> bool:
-    """Write a photo's files and report its errors. True if there were none."""
-    if isinstance(result, CaptionerError):
-        log.error("%s", result)
-        return False
+def _keep(image: str, result: "Caption", words: Words, keepers: Mapping[str, Keeper]) -> list[str]:
+    """Write a photo's files and report their errors. Returns the keepers that had none."""
     if result.truncated:
         log.warning("%s: the caption was cut short by the limit on its length", image)
-    good = True
-    for keeper in keepers:
+    wrote = []
+    for name, keeper in keepers.items():
         try:
-            keeper(image, result)
+            keeper(image, result, words)
+            wrote.append(name)
         except CaptionerError as error:
             log.error("%s", error)
-            good = False
-    return good
+    return wrote

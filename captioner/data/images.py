@@ -200,6 +200,9 @@ def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
         yield image
 
 
+opened = _opened  # for those who read a photo's metadata
+
+
 def channels_last(values: Any) -> Any:
     """(rows, columns, channels). If either end could be the channels, NumPy's are last."""
     if values.ndim == 2:

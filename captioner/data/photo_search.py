@@ -5,6 +5,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from captioner.errors import cause
@@ -23,6 +24,7 @@ UNREADABLE = (
     *(".jxl", ".jxr", ".wdp", ".psd", ".psb", ".xcf", ".exr", ".hdr", ".tga", ".pcx", ".qoi"),
     ".dcm",
 )
+OVERLAY_MARK = "captioner overlay"  # near the start of each PNG and GIF that we draw
 # Where file servers, systems and photo libraries keep thumbnails, snapshots and deleted files.
 # It is matched against `parent/folder`.
 _HOUSEKEEPING = re.compile(
@@ -44,7 +46,15 @@ def find_photos(folder: Path) -> list[Path]:
         log.warning(
             "left out %s%s: %s files cannot be read; export them as JPEG", others[0], more, kinds
         )
-    return [path for path in paths if path.suffix.lower() in SUFFIXES]
+    return [path for path in paths if is_photo(path)]
+
+
+def is_photo(path: Path) -> bool:
+    """By its name, unless it is a picture that we drew of another photo."""
+    if path.suffix in (".png", ".gif") and os.path.isfile(path):
+        with suppress(OSError), path.open("rb") as file:
+            return not re.search(OVERLAY_MARK.encode() + rb" [0-9a-f]{8}", file.read(2048))
+    return path.suffix.lower() in SUFFIXES
 
 
 def _files(root: Path) -> Iterator[Path]:

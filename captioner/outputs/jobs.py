@@ -1,45 +1,50 @@
 """The --output file of a captioning job, which a killed job resumes.
 
-Rows are appended a batch at a time. A hidden note beside the file then records which photos are
-done, and under which settings. The user may edit and reorder the rows: a job only ever appends.
+Rows are appended a batch at a time. Hidden files beside it record which photos are done, under
+which settings, and what they were. The user may edit and reorder the rows: a job replaces only
+those that are still as it wrote them.
 """
 
 import hashlib
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from captioner import files
 from captioner.errors import CaptionerError, UsageError, cause
-from captioner.formats.job_note import JobNote
+from captioner.formats.fingerprint import Fingerprint
+from captioner.formats.job_note import Entry, JobNote, ledger_path, note_path, read_ledger
 from captioner.formats.paths import DEFAULT, EARLIER_BEST, bundled, file_digest
-from captioner.outputs.rows import key, survey
+from captioner.outputs import rows
+from captioner.outputs.rows import Content, key
 
 log = logging.getLogger(__name__)
 
 
 def model_to_resume(path: Path) -> str | None:
     """The bundled model that the job in this file began with, by the name that it had then."""
-    if not (path.exists() and _note(path).exists()):
+    if not (path.exists() and note_path(path).exists()):
         return None
-    digest = JobNote.load(_note(path)).settings.get("checkpoint")
+    digest = JobNote.load(note_path(path)).settings.get("checkpoint")
     for name in bundled():
         if file_digest(name) == digest:
             return DEFAULT if name == EARLIER_BEST else name
     raise UsageError(f"{path}: cannot resume: give the --checkpoint that it began with")
 
 
-def _note(path: Path) -> Path:
-    return path.with_name(f".{path.name}.job")
-
-
 def _is_upgrade(before: object, now: object) -> bool:
     """Whether these digests are of the earlier `best` and of today's."""
     return before != now and (before, now) == (file_digest(EARLIER_BEST), file_digest(DEFAULT))
+
+
+class Outcome(NamedTuple):
+    image: str
+    row: str
+    wrote: Sequence[str] = ()  # which of the photo's own files
 
 
 class Job:
@@ -48,15 +53,19 @@ class Job:
     ) -> None:
         """A CSV file has a `header`, and JSON Lines has none."""
         self.path, self.images, self.settings, self.header = path, images, settings, header
-        self.note = _note(path)
-        self.done, self.failed = 0, False
+        self.note, self.ledger = note_path(path), ledger_path(path)
+        self.done = 0
         self._names = hashlib.sha256()  # of the photos that are done
         self._written: Counter[str] = Counter()  # rows that the file has of photos that are not
         self._repair: tuple[int, str] | None = (0, header)  # the bytes to keep, and what follows
+        self._rows: dict[str, list[Content]] = {}  # as they were found on resuming
+        self._entries: dict[str, Entry] = {}  # and what the ledger then said
+        self._changed: set[str] = set()  # photos that are no longer those of their rows
+        self._files: dict[str, Fingerprint | None] = {}  # of the photos under way
 
     @contextmanager
     def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
-        """Decide where to start. Nothing is written until `append`."""
+        """Decide where to start. Nothing is written until `append` or `renew`."""
         with files.claimed(self.path, self.path.with_name(f".{self.path.name}.lock")):
             if resume and self.path.exists() and self.note.exists():
                 self._restore()
@@ -65,44 +74,100 @@ class Job:
                 raise UsageError(f"{self.path}: already exists; add {advice}--overwrite")
             yield
 
-    def append(self, rows: Sequence[str], failed: bool) -> None:
-        """The next photos' rows."""
-        text = ""
-        for image, row in zip(self.images[self.done : self.done + len(rows)], rows, strict=True):
-            self._written[key(image)] -= 1
-            text += row * (self._written[key(image)] < 0)
+    def unfinished(self, wanted: Collection[str]) -> list[str]:
+        """Photos that have a row, but failed, have changed, or lack some `wanted` file."""
+        return [
+            image
+            for image, entry in self._entries.items()
+            if self._is_outdated(image) or not {*wanted} <= {*entry.wrote}
+        ]
+
+    def watched(self, images: Iterable[str]) -> Iterator[str]:
+        """Notes what each file is before the model reads it, so that no later change is missed."""
+        for image in images:
+            self._files[image] = Fingerprint.of(image)
+            yield image
+
+    def standing_caption(self, image: str) -> str:
+        """That of a row which stays as it is."""
+        stays = image in self._entries and not self._is_outdated(image)
+        return self._rows[key(image)][0].caption if stays else ""
+
+    def outdated_caption(self, image: str) -> str:
+        """What we said of the photo that had this name before."""
+        return self._entries[image].caption if image in self._changed else ""
+
+    def append(self, outcomes: Sequence[Outcome]) -> None:
+        """Of the next photos."""
+        new = []
+        for outcome in outcomes:
+            self._written[key(outcome.image)] -= 1
+            new += [outcome] * (self._written[key(outcome.image)] < 0)
         self._written = +self._written
+        with self._writing():
+            _add(self.ledger, "".join(self._entry(each).line() for each in new))  # before its row
+            _add(self.path, "".join(each.row for each in new))
+        self._advance(len(outcomes))
+        self._write_note()
+
+    def renew(self, outcomes: Sequence[Outcome]) -> None:
+        """Of `unfinished` photos. Their outdated rows are replaced where they stand."""
+        entries, texts = [], {}
+        for outcome in outcomes:
+            image, old, new = outcome.image, self._entries[outcome.image], self._entry(outcome)
+            if not self._is_outdated(image):
+                wrote = sorted({*old.wrote, *new.wrote})
+                entries.append(old.model_copy(update={"wrote": wrote}))
+                continue
+            found = self._rows[key(image)]
+            ours = [row for row in found if row.digest in (old.row, new.row) or _is_void(row, old)]
+            texts |= {(key(image), row): outcome.row for row in ours if row.digest != new.row}
+            entries += [new] * bool(ours)
+            if new.caption and len(ours) < len(found):
+                text = "%s: has changed, but its row is kept, as it may have your edits; %s"
+                log.warning(text, image, "empty its caption and error to get a new one")
+        with self._writing():
+            if texts:
+                self._replace(texts)
+            _add(self.ledger, "".join(entry.line() for entry in entries))
+
+    def _is_outdated(self, image: str) -> bool:
+        return image in self._changed or any(row.failed for row in self._rows[key(image)])
+
+    def _entry(self, outcome: Outcome) -> Entry:
+        image, (caption, digest, _) = outcome.image, rows.content(outcome.row, self.header)
+        file = self._files.pop(image, None) or Fingerprint.of(image)
+        return Entry(image=image, file=file, row=digest, caption=caption, wrote=[*outcome.wrote])
+
+    def _replace(self, texts: Mapping[tuple[str, Content], str]) -> None:
+        with (
+            files.replacing(self.path.resolve()) as scratch,
+            self.path.open("rb") as old,
+            scratch.open("wb") as new,
+        ):
+            for row in rows.read(old, self.header):
+                fresh = texts.get((key(row.image or ""), row.content))
+                text = rows.renewed(row.text, fresh, self.header) if fresh else row.text
+                new.write(text.encode(errors="backslashreplace"))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
             if self._repair:
                 self._begin(*self._repair)
-            self._add(text)
+            yield
         except OSError as error:
             raise CaptionerError(
                 f"{self.path}: cannot write it ({cause(error)}); --resume goes on from here"
             ) from None
-        self._advance(len(rows))
-        self.failed |= failed
-        self._write_note()
 
     def _begin(self, size: int, text: str) -> None:
         if self.path.exists():
             os.truncate(self.path, size)
+        files.write(self.ledger, "".join(entry.line() for entry in self._entries.values()))
         self._write_note()  # before the file, so that a file without a note is never ours
-        self._add(text)
+        _add(self.path, text)
         self._repair = None
-
-    def _add(self, text: str) -> None:
-        with self.path.open("ab") as file:
-            size = file.tell()
-            try:
-                file.write(text.encode(errors="backslashreplace"))
-                file.flush()
-                os.fsync(file.fileno())
-            except OSError:  # a full disk leaves no half row
-                with suppress(OSError):
-                    file.close()
-                os.truncate(self.path, size)
-                raise
 
     def _advance(self, photos: int) -> None:
         for name in self.images[self.done : self.done + photos]:
@@ -114,14 +179,12 @@ class Job:
             settings=dict(self.settings),
             photos=self.done,
             names_sha256=self._names.hexdigest(),
-            bytes=self.path.stat().st_size if self.path.exists() else 0,
-            failed=self.failed,
+            folder=os.getcwd(),
         ).save(self.note)
 
     def _restore(self) -> None:
         note = JobNote.load(self.note)
         self._advance(note.photos)
-        self.failed = note.failed
         # An older note lacks the settings that came later, which were all off.
         before = {name: None if now else now for name, now in self.settings.items()} | note.settings
         if upgraded := _is_upgrade(before.get("checkpoint"), self.settings.get("checkpoint")):
@@ -136,7 +199,8 @@ class Job:
         if changes:
             raise UsageError(f"{self.path}: cannot resume: {'; '.join(changes)}")
         try:
-            self._written, self._repair = survey(self.path, self.header, self.images[self.done :])
+            self._rows, self._repair = rows.survey(self.path, self.header, self.images[self.done :])
+            self._written = Counter({name: len(found) for name, found in self._rows.items()})
             for image in self.images[: self.done]:
                 self._written[key(image)] -= 1
                 if self._written[key(image)] < 0:
@@ -144,6 +208,41 @@ class Job:
         except ValueError as error:
             advice = "undo that edit, or start again with --overwrite"
             raise UsageError(f"{self.path}: cannot resume: {error}; {advice}") from None
+        self._recall()
         if upgraded and self.done < len(self.images):
             text = "%s: began with the model that is now %s, and goes on with the new %s"
             log.warning(text, self.path, EARLIER_BEST, DEFAULT)
+
+    def _recall(self) -> None:
+        """A row that the ledger lacks is taken to be of the photo as it is now."""
+        ledger = read_ledger(self.path)
+        for image in (image for image in self.images if key(image) in self._rows):
+            entry = ledger.get(image) or Entry(image=image, file=Fingerprint.of(image))
+            self._entries[image] = entry
+            had_failed = entry.row and not entry.caption  # a caption typed since is for its repair
+            if (
+                entry.file
+                and not had_failed
+                and os.path.isfile(image)
+                and not entry.file.fits(image)
+            ):
+                self._changed.add(image)
+
+
+def _is_void(row: Content, entry: Entry) -> bool:
+    """Its caption has been emptied, or it is an error from before the ledger."""
+    return not (row.caption or (row.failed and entry.row))
+
+
+def _add(path: Path, text: str) -> None:
+    with path.open("ab") as file:
+        size = file.tell()
+        try:
+            file.write(text.encode(errors="backslashreplace"))
+            file.flush()
+            os.fsync(file.fileno())
+        except OSError:  # a full disk leaves no half row
+            with suppress(OSError):
+                file.close()
+            os.truncate(path, size)
+            raise

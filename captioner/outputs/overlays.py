@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from captioner import files
 from captioner.data.images import load_photo
+from captioner.data.photo_search import OVERLAY_MARK
 from captioner.results import Caption
 from captioner.visual.animation import WIDTH, animation
 from captioner.visual.figures import save_figure
@@ -39,7 +40,7 @@ class OverlayFolder:
         The mark, for the file's metadata, says which photo it shows, so a later call redraws it.
         """
         tag = hashlib.sha256(os.fsencode(os.path.realpath(photo))).hexdigest()[:8]
-        mark = f"captioner overlay {tag}"
+        mark = f"{OVERLAY_MARK} {tag}"
         stem = os.fsencode(Path(photo).stem)[:LONGEST_STEM].decode(errors="ignore")
         stems = chain([stem, f"{stem}-{tag}"], (f"{stem}-{tag}-{n}" for n in count(2)))
         paths = (self.folder / f"{name}.{self.suffix}" for name in stems)

@@ -133,6 +133,10 @@ def csv_cell(text: str) -> str:
     return guard + re.sub("[\x00-\x1f\x7f-\x9f]", lambda found: printable(found[0]), text)
 
 
+def unguarded(cell: str) -> str:
+    return re.sub(r"^'(?=\s*[=+@-])", "", cell) if "'" in cell else cell
+
+
 def _csv_row(cells: list[Any]) -> str:
     row = io.StringIO()
     csv.writer(row).writerow(csv_cell(cell) if isinstance(cell, str) else cell for cell in cells)

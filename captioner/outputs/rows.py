@@ -1,18 +1,55 @@
 """Reading a job's output back, which a kill may have torn and its user may have edited."""
 
 import csv
+import hashlib
+import io
 import json
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
-from captioner.outputs.records import csv_cell
+from captioner.outputs.records import csv_cell, unguarded
+
+# Our fields that hold text. A spreadsheet rewrites the others, though nobody has edited them.
+_TEXTS = re.compile(r"caption(_\d+)?|error|keywords|alternatives")
+_OTHERS = ("image", "log_prob", "confidence", "truncated", "words", "region")
+
+
+class Content(NamedTuple):
+    caption: str = ""
+    digest: str = ""  # of our fields in which a person may have typed
+    failed: bool = False
 
 
 class Row(NamedTuple):
     text: str
     image: str | None  # None unless it is a whole row of ours
+    content: Content = Content()
+
+
+def read(file: IO[bytes], header: str) -> Iterator[Row]:
+    """Their texts make up the whole file. A CSV file has a `header`, and JSON Lines has none."""
+    return _csv_rows(file, header) if header else map(_json_row, _lines(file))
+
+
+def content(text: str, header: str) -> Content:
+    """Of one row, as it would be read back."""
+    *_, row = read(io.BytesIO((header + text).encode(errors="backslashreplace")), header)
+    return row.content
+
+
+def renewed(old: str, new: str, header: str) -> str:
+    """The new row, with any columns or fields that its user added to the old one."""
+    if not header:
+        fields = json.loads(old.removeprefix("\ufeff")).items()
+        added = {name: v for name, v in fields if not (name in _OTHERS or _TEXTS.fullmatch(name))}
+        return json.dumps(json.loads(new) | added) + "\n"
+    (ours,), (theirs,) = (csv.reader([text]) for text in (new, old))
+    row = io.StringIO()
+    csv.writer(row).writerow(ours + theirs[len(ours) :])
+    return row.getvalue()
 
 
 def key(image: str) -> str:
@@ -20,25 +57,28 @@ def key(image: str) -> str:
     return csv_cell(image).encode(errors="backslashreplace").decode().lstrip("'")
 
 
-def survey(path: Path, header: str, waiting: Sequence[str]) -> tuple[Counter[str], tuple[int, str]]:
+def survey(
+    path: Path, header: str, waiting: Sequence[str]
+) -> tuple[dict[str, list[Content]], tuple[int, str]]:
     """Each photo's rows, then the bytes to keep and the text to add before more rows can follow.
 
     Only the torn start of a row for one of the `waiting` photos is not kept. Raises ValueError
     if more rows would not fit with those in the file.
     """
-    counts: Counter[str] = Counter()
+    found = defaultdict(list)
     size, last = 0, Row("\n", None)
     with path.open("rb") as file:
-        for last in _csv_rows(file, header) if header else map(_json_row, _lines(file)):
+        for last in read(file, header):
             size += len(last.text.encode())
-            counts.update([key(last.image)] if last.image else [])
+            if last.image:
+                found[key(last.image)].append(last.content)
     text = last.text
     if last.image is None and not text.endswith("\n") and _is_torn(text, header, waiting):
         size, text = size - len(text.encode()), "\n"
     elif header and text.count('"') % 2:
         raise ValueError("a quotation mark is not closed")
     end = "" if text.endswith("\n") else "\r\n" if header and not text.endswith("\r") else "\n"
-    return counts, (size, end if size else header)
+    return dict(found), (size, end if size else header)
 
 
 def _is_torn(text: str, header: str, waiting: Sequence[str]) -> bool:
@@ -64,27 +104,36 @@ def _lines(file: IO[bytes]) -> Iterator[str]:
 
 def _json_row(line: str) -> Row:
     try:
-        image = json.loads(line.removeprefix("\ufeff"))["image"]
+        fields = json.loads(line.removeprefix("\ufeff"))
+        image = fields["image"]
     except (ValueError, KeyError, TypeError, RecursionError):
         return Row(line, None)
-    return Row(line, image if isinstance(image, str) else None)
+    return Row(line, image if isinstance(image, str) else None, _content(fields))
+
+
+def _content(fields: dict[str, Any]) -> Content:
+    typed = {name: value for name, value in fields.items() if value and _TEXTS.fullmatch(name)}
+    digest = hashlib.sha256(json.dumps(typed, sort_keys=True).encode()).hexdigest()[:12]
+    caption = str(fields.get("caption") or "").strip()
+    return Content(caption, digest, not caption and "error" in typed)
 
 
 def _csv_rows(file: IO[bytes], header: str) -> Iterator[Row]:
-    columns, read = header.removeprefix("\ufeff").strip().split(","), []
+    columns, taken = header.removeprefix("\ufeff").strip().split(","), []
 
     def lines() -> Iterator[str]:
         for line in _lines(file):
-            read.append(line)
+            taken.append(line)
             yield line.removeprefix("\ufeff")
 
     try:
         for number, cells in enumerate(csv.reader(lines())):
-            text = "".join(read)
-            read.clear()
+            text = "".join(taken)
+            taken.clear()
             if not number and cells[: len(columns)] != columns and not header.startswith(text):
                 raise ValueError(f"its first line is not {','.join(columns)}")
             whole = number and len(cells) >= len(columns) and not text.count('"') % 2
-            yield Row(text, cells[0] if whole else None)
+            fields = dict(zip(columns, map(unguarded, cells), strict=False))
+            yield Row(text, cells[0] if whole else None, _content(fields))
     except csv.Error:
         raise ValueError("it is no longer plain CSV") from None

@@ -1,80 +1,176 @@
 """XMP sidecars, which photo libraries read: the description, IPTC's alt text, and the keywords.
 
-pikepdf's XMP module edits the XML in place, so all else that a sidecar holds stays as it was.
+Libraries prefer a sidecar to the photo, so it must also say all that a person has put in there.
 """
 
+import hashlib
 import logging
-import os
-import shutil
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from captioner import files
-from captioner.errors import CaptionerError, cause, missing_extra
-from captioner.outputs.sidecars import stem_owners
+from captioner.errors import CaptionerError, cause
+from captioner.outputs.embedded import FIELDS, embedded
+from captioner.outputs.packet import (
+    ALT_TEXT,
+    CAPTIONS,
+    DESCRIPTION,
+    LISTS,
+    LONG_ALT_TEXT,
+    SUBJECT,
+    Packet,
+    Tag,
+    caption_fields,
+)
+from captioner.outputs.sidecars import Namesakes
+from captioner.text.words import fold, folded_words
 
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 64 << 20
-NAMESPACES = {
-    "Iptc4xmpCore": "http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/",
-    "captioner": "urn:captioner:xmp:1/",  # a copy of what we wrote tells it from a person's text
-}
-TEXTS = {"description": "dc:description", "alt text": "Iptc4xmpCore:AltTextAccessibility"}
+NAMES = {DESCRIPTION: "description", ALT_TEXT: "alt text"}
+OTHER_DESCRIPTIONS = ("tiff:ImageDescription", "exif:UserComment")  # shown where there is none
+FOLLOWED = [key for key in (*FIELDS, ALT_TEXT, LONG_ALT_TEXT) if key != SUBJECT]
+FOR_EXTENSION = "photoshop:SidecarForExtension"
+# Digests of what a sidecar has taken in. What a person then deletes from it does not come back.
+SEEN = "captioner:Seen"
+_SPELLINGS = {"jpeg": "jpg", "tiff": "tif", "heif": "heic"}
 
 
 class XmpSidecars:
-    def __init__(self, images: Sequence[str], overwrite: bool) -> None:
-        if not find_spec("pikepdf"):
-            raise missing_extra("--xmp", "xmp")
-        self.owners, self.overwrite = stem_owners(images), overwrite
+    def __init__(self, overwrite: bool) -> None:
+        self.overwrite, self._namesakes = overwrite, Namesakes()
 
-    def write(self, image: str, caption: str, keywords: Sequence[str]) -> None:
-        """Into the photo's sidecars under either habit's name, or else a new `dog.jpg.xmp`."""
-        stem = os.path.splitext(image)[0]
-        stems = [image, stem] if self.owners[stem] == image else [image]
-        names = (Path(each + suffix) for each in stems for suffix in (".xmp", ".XMP"))
-        found = {name.resolve() for name in names if name.exists() and not name.samefile(image)}
-        for path in sorted(found) or [Path(f"{image}.xmp")]:
-            document = _read(path)
-            self._fill(document, caption, keywords, path)
-            with files.replacing(path) as scratch:
-                scratch.write_bytes(document.to_bytes())
-                if path.exists():
-                    shutil.copymode(path, scratch)
+    def write(self, image: str, caption: str, keywords: Sequence[str], given: str = "") -> None:
+        """`given` has the words that a person gave. The caption is then theirs, as they are."""
+        photo = Path(image)
+        inside = _described(embedded(photo))
+        sidecars = self._existing(photo) or self._new(photo, inside)
+        for sidecar in sidecars.values():
+            _follow(_described(sidecar), inside)
+        words = {*folded_words(given)}
+        named = [(word,) for word in keywords if {*folded_words(word)} <= words]
+        tags = [tag for packet in (*sidecars.values(), inside) for tag in packet.tags()]
+        texts = {key: [each.theirs(key) for each in sidecars.values()] for key in CAPTIONS}
+        for path, sidecar in sidecars.items():
+            for key, found in texts.items():  # whichever of the two a library reads
+                sidecar.offer(key, next(filter(None, found), []))
+            self._describe(sidecar, caption, bool(given), path)
+            _tag(sidecar, tags, named, keywords)
+            seen = [_digest(key, inside.theirs(key)) for key in FOLLOWED if inside.theirs(key)]
+            sidecar.set(SEEN, [" ".join(dict.fromkeys(seen + [_digest("", tag) for tag in tags]))])
+            files.write(path, bytes(sidecar))
 
-    def _fill(self, document: Any, caption: str, keywords: Sequence[str], path: Path) -> None:
-        from pikepdf.models.metadata import AltList
+    def _existing(self, photo: Path) -> dict[Path, Packet]:
+        """The photo's sidecars under either habit's name, `dog.jpg.xmp` and `dog.xmp`."""
+        found = {}
+        for stem in (photo, photo.with_suffix("")):
+            for path in (Path(f"{stem}.xmp"), Path(f"{stem}.XMP")):
+                if not path.exists() or any(map(path.samefile, (photo, *found))):
+                    continue
+                is_ours = stem == photo or self._namesakes.comes_first(photo)
+                try:
+                    sidecar = _read(path)
+                except CaptionerError:
+                    if is_ours:
+                        raise
+                    continue
+                if owner := sidecar.values(FOR_EXTENSION):
+                    is_ours = _kind(owner[0]) == _kind(photo.suffix)
+                if is_ours:
+                    found[path.resolve() if path.is_symlink() else path] = sidecar
+                elif stem == photo:
+                    raise CaptionerError(f"{path}: left alone, as it is for a {owner[0]} file")
+        return found
 
-        for name, key in TEXTS.items():
-            if self.overwrite or document.get(key) in (None, "", document.get("captioner:Text")):
-                # pikepdf knows that a description has languages, but has to be told of alt text.
-                document[key] = caption if key.startswith("dc:") else AltList([caption])
-            elif document.get(key) != caption:
-                log.warning("%s: its own %s was kept; --overwrite replaces it", path, name)
-        document["captioner:Text"] = caption
+    def _new(self, photo: Path, inside: Packet) -> dict[Path, Packet]:
+        """darktable and digiKam read `dog.jpg.xmp`. Adobe's programs read only `dog.xmp`."""
+        sidecars, short = {Path(f"{photo}.xmp"): Packet(bytes(inside))}, photo.with_suffix(".xmp")
+        taken = short.exists() or short.with_suffix(".XMP").exists() or self._namesakes.of(photo)
+        if photo.suffix and not taken:
+            sidecars[short] = Packet(bytes(inside))
+            sidecars[short].set(FOR_EXTENSION, [photo.suffix[1:].upper()])
+        return sidecars
 
-        # A person's keywords always stay, and those that we added earlier give way.
-        theirs = sorted(_items(document, "dc:subject") - _items(document, "captioner:Keywords"))
-        ours = [word for word in keywords if word.casefold() not in map(str.casefold, theirs)]
-        document["dc:subject"], document["captioner:Keywords"] = [*theirs, *ours], ours
+    def _describe(self, sidecar: Packet, caption: str, is_theirs: bool, path: Path) -> None:
+        fields = caption_fields(caption)
+        kept = {key: sidecar.theirs(key) for key in fields}
+        for key, text in fields.items():
+            if not kept[key] or (self.overwrite and text):
+                sidecar.set(key, [text] if text else [])
+            elif kept[key][0] in fields.values():
+                is_theirs = True  # noted as ours, their text would give way to the next caption
+            elif key in NAMES:
+                log.warning("%s: its own %s was kept; --overwrite replaces it", path, NAMES[key])
+        sidecar.set("captioner:Text", [] if is_theirs else [caption])
+        is_cut = fields[LONG_ALT_TEXT] and not is_theirs
+        sidecar.set("captioner:AltText", [fields[ALT_TEXT]] if is_cut else [])
 
 
-def _items(document: Any, key: str) -> set[str]:
-    value = document.get(key) or ()
-    return {value} if isinstance(value, str) else {*filter(None, value)}
+def _described(packet: Packet) -> Packet:
+    if SEEN not in packet or not packet.values(DESCRIPTION):
+        for key in OTHER_DESCRIPTIONS:
+            packet.offer(DESCRIPTION, packet.values(key))
+    return packet
 
 
-def _read(path: Path) -> Any:
-    from pikepdf.models.metadata import XmpDocument
+def _follow(sidecar: Packet, inside: Packet) -> None:
+    """Take in what is new in the photo, unless a person has written that field in the sidecar."""
+    seen = _seen(sidecar)
+    for key in FOLLOWED:
+        own, offered = sidecar.theirs(key), inside.theirs(key)
+        is_new = _digest(key, offered) not in seen
+        is_open = key in CAPTIONS and not sidecar.values(key)  # to our caption
+        is_copy = _digest(key, own) in seen
+        if offered not in ([], own) and (is_open or (is_new and (is_copy or not own))):
+            sidecar.set(key, offered)
 
-    for prefix, uri in NAMESPACES.items():
-        XmpDocument.register_xml_namespace(uri, prefix)
+
+def _tag(sidecar: Packet, tags: list[Tag], named: list[Tag], keywords: Sequence[str]) -> None:
+    """A person's keywords always stay, and those that we added earlier give way.
+
+    A library shows only the first list that it finds, so each of them needs all the keywords.
+    """
+    seen, lists = _seen(sidecar), {}
+    tags = sorted(tags, key=len, reverse=True)
+    for key, (separator, _) in LISTS.items():
+        items = sidecar.theirs(key)
+        new = [tag for tag in tags if _digest("", tag) not in seen or not sidecar.values(key)]
+        for tag in (*new, *named):
+            item = separator.join(tag) if separator else tag[-1]
+            if fold(item) not in _names(items, separator):
+                items.append(item)
+        lists[key] = items
+    taken = {name for key, items in lists.items() for name in _names(items, LISTS[key][0])}
+    ours = [word for word in keywords if fold(word) not in taken]
+    for key, (_, marker) in LISTS.items():
+        sidecar.set(key, [*lists[key], *ours])
+        sidecar.set(marker, ours)
+
+
+def _names(items: list[str], separator: str) -> set[str]:
+    """`Pets/Biscuit` also stands for `Pets` and for `Biscuit`."""
+    parts = [part for item in items for part in item.split(separator)] if separator else []
+    return {*map(fold, items + parts)}
+
+
+def _seen(sidecar: Packet) -> set[str]:
+    return {*" ".join(sidecar.values(SEEN)).split()}
+
+
+def _digest(key: str, values: Sequence[str]) -> str:
+    return hashlib.sha256("/".join([key, *values]).encode()).hexdigest()[:8]
+
+
+def _kind(suffix: str) -> str:
+    kind = suffix.strip(". ").lower()
+    return _SPELLINGS.get(kind, kind)
+
+
+def _read(path: Path) -> Packet:
     try:
-        if path.exists() and path.stat().st_size > MAX_BYTES:
+        if path.stat().st_size > MAX_BYTES:
             raise ValueError("it is past the limit of 64 MB")
-        return XmpDocument(path.read_bytes() if path.exists() else b"", overwrite_invalid_xml=False)
+        return Packet(path.read_bytes())
     except (OSError, SyntaxError, ValueError) as error:
         raise CaptionerError(f"{path}: left alone, as it is not XMP ({cause(error)})") from None

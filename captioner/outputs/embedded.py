@@ -1,0 +1,139 @@
+"""What a photo says of itself in XMP, IPTC and EXIF, gathered into one XMP packet."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import chardet
+from PIL import Image, IptcImagePlugin
+from PIL.ExifTags import IFD, Base
+
+from captioner.data.images import opened
+from captioner.outputs.packet import DESCRIPTION, SUBJECT, Packet
+
+IPTC = {  # by dataset, in record 2
+    5: "dc:title",
+    25: SUBJECT,
+    40: "photoshop:Instructions",
+    80: "dc:creator",
+    85: "photoshop:AuthorsPosition",
+    90: "photoshop:City",
+    92: "Iptc4xmpCore:Location",
+    95: "photoshop:State",
+    101: "photoshop:Country",
+    105: "photoshop:Headline",
+    110: "photoshop:Credit",
+    115: "photoshop:Source",
+    116: "dc:rights",
+    120: DESCRIPTION,
+    122: "photoshop:CaptionWriter",
+}
+EXIF = {
+    Base.ImageDescription: DESCRIPTION,
+    Base.Artist: "dc:creator",
+    Base.Copyright: "dc:rights",
+}
+WINDOWS = {  # Explorer's own EXIF tags, which are in UTF-16
+    Base.XPTitle: "dc:title",
+    Base.XPComment: DESCRIPTION,
+    Base.XPSubject: DESCRIPTION,
+    Base.XPAuthor: "dc:creator",
+    Base.XPKeywords: SUBJECT,
+}
+PNG = {
+    "Title": "dc:title",
+    "Description": DESCRIPTION,
+    "Author": "dc:creator",
+    "Copyright": "dc:rights",
+}
+RATING = 0x4746
+FIELDS = [*dict.fromkeys([*IPTC.values(), "xmp:Rating", "xmp:Label"])]
+# These are true only of the packet inside the photo. A sidecar's turn would outweigh the EXIF's.
+_NOT_COPIED = ("tiff:Orientation", "xmpNote:HasExtendedXMP", "photoshop:SidecarForExtension")
+_EXTENSION = b"http://ns.adobe.com/xmp/extension/\0"  # then a digest, a length and an offset
+
+Found = Iterator[tuple[str, list[str]]]
+
+
+def embedded(photo: Path) -> Packet:
+    """Where they differ, XMP outweighs IPTC, and IPTC outweighs EXIF. Keywords come from all."""
+    packet = Packet()
+    # Junk fails in many ways, and junk of one kind must not cost the others.
+    with suppress(Exception), photo.open("rb") as file, opened(file) as image:
+        if image.format == "PNG":
+            with suppress(Exception):
+                image.load()  # its text may follow its pixels
+        packet = Packet.salvaged(_xmp(image, photo))
+        for source in (_extended_xmp, _iptc, _exif, _png):
+            with suppress(Exception):
+                for key, values in source(image):
+                    packet.offer(key, values)
+    for key in _NOT_COPIED:
+        packet.remove(key)
+    return packet
+
+
+def _xmp(image: Image.Image, photo: Path) -> bytes:
+    if image.format in ("GIF", "JPEG2000"):  # Pillow skips theirs, but a packet can be scanned for
+        found = re.search(rb"<x:xmpmeta.*?</x:xmpmeta>", photo.read_bytes(), re.DOTALL)
+        return found[0] if found else b""
+    return image.info.get("xmp") or _raw_profile(image, "xmp")
+
+
+def _extended_xmp(image: Image.Image) -> Found:
+    """What did not fit into a JPEG's first packet."""
+    segments = (data for _, data in getattr(image, "applist", ()) if data.startswith(_EXTENSION))
+    parts = sorted(data[len(_EXTENSION) + 36 :] for data in segments)
+    packet = Packet.salvaged(b"".join(part[4:] for part in parts))
+    return ((key, packet.values(key)) for key in FIELDS)
+
+
+def _iptc(image: Image.Image) -> Found:
+    if profile := _raw_profile(image, "iptc"):  # Pillow reads it only from a JPEG, so lend it one
+        if not profile.startswith(b"8BIM"):
+            profile = b"8BIM\4\4\0\0" + len(profile).to_bytes(4) + profile
+        segment, file = b"Photoshop 3.0\0" + profile, io.BytesIO()
+        extra = b"\xff\xed" + (len(segment) + 2).to_bytes(2) + segment
+        Image.new("L", (1, 1)).save(file, "JPEG", extra=extra)
+        image = Image.open(file)
+    datasets = IptcImagePlugin.getiptcinfo(image) or {}
+    for number, key in IPTC.items():
+        found = datasets.get((2, number)) or []
+        yield key, [*map(_text, filter(None, found if isinstance(found, list) else [found]))]
+
+
+def _exif(image: Image.Image) -> Found:
+    exif = image.getexif()
+    for tag, key in EXIF.items():
+        value = exif.get(tag, b"")
+        yield key, [_text(value.encode("latin-1") if isinstance(value, str) else value)]
+    for tag, key in WINDOWS.items():
+        text = bytes(exif.get(tag, b"")).decode("utf-16-le", "ignore")
+        yield key, text.split(";") if key == SUBJECT else [text]
+    if RATING in exif:
+        yield "xmp:Rating", [str(exif[RATING])]
+    comment = exif.get_ifd(IFD.Exif).get(Base.UserComment, b"")
+    if comment.startswith(b"UNICODE\0"):
+        order = "utf-16-le" if exif.endian == "<" else "utf-16-be"
+        yield DESCRIPTION, [comment[8:].decode(order, "ignore").lstrip("\ufeff")]
+    elif comment.startswith(b"ASCII\0"):  # under any other label, it is a camera's own data
+        yield DESCRIPTION, [_text(comment[8:])]
+
+
+def _png(image: Image.Image) -> Found:
+    return ((key, [str(image.info.get(name, ""))]) for name, key in PNG.items())
+
+
+def _raw_profile(image: Image.Image, kind: str) -> bytes:
+    """As ImageMagick and ExifTool keep metadata in a PNG: lines of name, length and hex."""
+    lines = image.info.get(f"Raw profile type {kind}", "").strip().splitlines()
+    return bytes.fromhex("".join(lines[2:]))
+
+
+def _text(data: bytes) -> str:
+    """IPTC and EXIF seldom name their encoding."""
+    data = data.strip(b"\0")
+    found = chardet.detect(data, include_encodings=["utf-8", "cp1252"])
+    return data.decode(found["encoding"] or "utf-8", "replace")
