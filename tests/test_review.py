@@ -23,7 +23,7 @@ from serving import HOSTS, PATIENCE, fetch, served, until
 from captioner import CaptionerError, files
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.review import Decision
-from captioner.server.review.progress import Review
+from captioner.server.review.progress import ConflictError, Review
 from captioner.server.review.routes import application
 
 pytest_plugins = ["browsing"]
@@ -196,6 +196,102 @@ def test_a_review_goes_on_after_its_folder_has_moved(sheet, tmp_path):
     assert (opened(moved).place, kept(moved)) == (1, {"b.png": ["blue"]})
 
 
+def accept(review, **captions):
+    for stem, caption in captions.items():
+        (index,) = (i for i, row in enumerate(review.rows) if row.name.endswith(f"{stem}.png"))
+        review.decide(index, Decision(caption=caption))
+    return review
+
+
+def by_photo(review):
+    return {row.photo: review.decision(i).caption for i, row in enumerate(review.rows)}
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.parametrize("namesake", ["images/b.png", "b.png", "../b.png"])
+def test_a_photo_that_moves_away_leaves_its_caption_to_no_namesake(tmp_path, absolute, namesake):
+    folder = tmp_path.resolve() / "set"
+    names = [str(folder / name) if absolute else name for name in ("old/a.png", "old/b.png")]
+    made = {"old/a.png": square_photo("red", 0), "old/b.png": square_photo("blue", 0)}
+    other = square_photo("green", 0)
+    made |= {namesake: other, namesake.replace("b.png", "old/b.png"): other} | made
+    sheet = make(folder, made | {"c.csv": as_csv([SHEET[0], *([n, "x"] for n in names)])}) / "c.csv"
+    accept(opened(sheet), a="Rex", b="Biscuit")
+    (folder / "old/b.png").rename(tmp_path / "away.png")
+    final = {"old/a.png": ["Rex"], "old/b.png": ["Biscuit"]}
+    assert kept(sheet) == final
+    expected = {str(folder / name): caption for name, (caption,) in final.items()}
+    assert (by_photo(opened(sheet)), kept(sheet)) == (expected, final)
+
+
+def test_the_folder_that_a_review_starts_in_changes_no_photo(cli, toy_run, tmp_path, monkeypatch):
+    for corner, folder in enumerate(["shoot", "other", "out"]):
+        make(tmp_path / folder, {f"{c}.png": square_photo(c, corner) for c in ("red", "blue")})
+    monkeypatch.chdir(tmp_path / "shoot")
+    cli("caption", "red.png", "blue.png", "--checkpoint", toy_run, "--output", "../out/c.csv")
+    monkeypatch.chdir(tmp_path / "other")
+    sheet, shoot = tmp_path / "out/c.csv", tmp_path.resolve() / "shoot"
+    expected = {str(shoot / "red.png"): "mine", str(shoot / "blue.png"): None}
+    assert by_photo(accept(opened(sheet), red="mine")) == expected
+    for hidden in (".c.csv.job", ".c.csv.photos"):
+        sheet.with_name(hidden).unlink()
+    (shoot / "blue.png").unlink()  # so that the other folders have more of the names
+    assert by_photo(opened(sheet)) == expected
+
+
+def test_a_decision_follows_the_picture_and_not_its_name_or_its_metadata(sheet):
+    accept(opened(sheet), a="red one", b="blue one")
+    a, b, spare = map(sheet.with_name, ("a.png", "b.png", "spare"))
+    for source, target in [(a, spare), (b, a), (spare, b)]:
+        source.rename(target)
+    opened(sheet)
+    assert kept(sheet) == {"b.png": ["red one"], "a.png": ["blue one"]}
+    square_photo("red", 0).save(b, dpi=(300, 300))
+    a.rename(spare)
+    square_photo("yellow", 0).save(a)
+    review = opened(sheet)
+    assert (review.decision(2), review.displaced(2)) == (UNDECIDED, ["blue one"])
+    assert kept(sheet) == {"b.png": ["red one"]}
+    accept(review, a="yellow one")
+    spare.replace(a)
+    review.go(2)
+    assert kept(sheet) == {"b.png": ["red one"], "a.png": ["blue one"]}
+
+
+def test_an_older_copy_of_the_result_erases_nothing_and_its_edits_count(sheet):
+    review, result = accept(opened(sheet), b="bleu", c="vert"), sheet.with_name("c.reviewed.csv")
+    older = result.read_bytes()
+    accept(review, a="red", c="green")
+    result.write_bytes(older.replace(b"bleu", b"blue").replace(b"vert", b"lime"))
+    review = opened(sheet)
+    assert kept(sheet) == {"b.png": ["blue"], "=c.png": ["green"], "a.png": ["red"]}
+    assert (review.rivals(1), review.undecided_after(0)) == (["lime"], 1)
+    assert "conflicts with 2 of the decisions" in review.notices[0]
+    assert accept(review, c="lime").disputed == set()
+    result.unlink()
+    review.refresh()
+    assert kept(sheet) == {"b.png": ["blue"], "=c.png": ["lime"], "a.png": ["red"]}
+
+
+def test_a_row_that_is_deleted_from_a_later_copy_goes_and_can_be_undone(sheet):
+    review, result = accept(opened(sheet), b="blue", a="red"), sheet.with_name("c.reviewed.csv")
+    header, _, last = result.read_bytes().splitlines(keepends=True)
+    result.write_bytes(header + last)
+    review.refresh()
+    assert (review.decision(0), review.notices) == (UNDECIDED, [])
+    with pytest.raises(ConflictError, match="made elsewhere"):
+        review.undo(review.turn - 1)
+    review.undo(review.turn)
+    assert kept(sheet) == {"b.png": ["blue"], "a.png": ["red"]}
+
+
+def test_a_review_of_version_2_goes_on(sheet):
+    shutil.copytree(ROOT / "tests/formats/review-v2", sheet.parent, dirs_exist_ok=True)
+    review = opened(sheet)
+    assert decisions(review) == [Decision(caption="a blue café"), REJECTED, UNDECIDED, UNDECIDED]
+    assert (review.place, kept(sheet)) == (2, {"b.png": ["a blue café"]})
+
+
 def test_a_review_of_version_1_goes_on(sheet):
     shutil.copytree(ROOT / "tests/formats/review-v1", sheet.parent, dirs_exist_ok=True)
     review = opened(sheet)
@@ -220,7 +316,7 @@ def test_a_review_of_version_1_goes_on(sheet):
         ({"c.reviewed.csv": "image,caption\na.png,mine\n"}, "", 1, "would replace it"),
         ({"c.reviewed.csv": "image,caption,listed_as\na.png,mine,\n"}, "", 1, "would replace it"),
         ({".c.csv.review": "{"}, "", 1, "damaged; delete it"),
-        ({".c.csv.review": {"version": 2}}, "", 1, "newer captioner"),
+        ({".c.csv.review": {"version": 3}}, "", 1, "newer captioner"),
     ],
 )
 def test_a_mistake_gets_one_line_and_costs_no_file(
@@ -333,13 +429,17 @@ def test_a_server_that_answers_to_any_name_shows_its_page_only_for_the_key(sheet
 
 
 @contextmanager
-def showing(browser, sheet, **device):
-    """The page in a tab. A script's error fails the test."""
+def showing(browser, sheet, held=None, **device):
+    """The page in a tab. A script's error fails the test. Decisions wait in any `held`."""
     trouble = []
     with reviewing(sheet) as port, browser.new_page(**device) as tab:
         tab.set_default_timeout(1000 * PATIENCE)
         tab.on("console", lambda m: "Content Security" in m.text and trouble.append(m.text))
         tab.on("pageerror", lambda error: trouble.append(error))
+        if held is not None:
+            # Before the page loads: one that is open learns of a route only some time after
+            # `route` has returned, and until then its requests go straight to the server.
+            tab.route("**/decision", lambda route: held.append(route))
         tab.goto(f"http://127.0.0.1:{port}/")
         yield tab
     assert trouble == []
@@ -383,15 +483,15 @@ def test_the_keyboard_picks_edits_skips_rejects_and_undoes(browser, sheet):
 
 
 def test_a_failed_save_a_slow_one_and_a_held_key_decide_no_other_photo(browser, sheet):
-    with showing(browser, sheet) as tab:
+    held = []
+    with showing(browser, sheet, held) as tab:
         caption = tab.get_by_role("textbox", name="Caption")
         caption.fill("my own")
-        tab.route("**/decision", lambda route: route.abort(), times=1)
         tab.keyboard.press("Enter")
+        until(lambda: tab.title() and held)
+        held.pop().abort()
         expect(tab.get_by_role("alert")).to_contain_text("Not saved: the server did not answer")
         expect(caption).to_have_value("my own")
-        held = []
-        tab.route("**/decision", lambda route: held.append(route), times=1)
         for _ in range(3):
             tab.keyboard.down("Enter")
         tab.keyboard.up("Enter")
@@ -407,6 +507,25 @@ def test_a_failed_save_a_slow_one_and_a_held_key_decide_no_other_photo(browser, 
         press(tab, "Enter", reach="b.png")
         expect(tab.locator("#verdict")).to_have_text("accepted")
     assert decisions(opened(sheet)) == [Decision(caption="my own"), *[UNDECIDED] * 3]
+
+
+def test_a_second_tab_and_a_spreadsheet_are_shown_their_conflicts(browser, sheet):
+    result = sheet.with_name("c.reviewed.csv")
+    with showing(browser, sheet) as first, browser.new_page() as second:
+        second.goto(first.url)
+        first.get_by_role("textbox", name="Caption").fill("the first's")
+        press(first, "Enter", reach="=c.png")
+        older = result.read_bytes()
+        second.get_by_role("textbox", name="Caption").fill("the second's")
+        second.keyboard.press("Enter")
+        expect(second.get_by_role("alert")).to_contain_text("now accepted as “the first's”")
+        assert kept(sheet) == {"b.png": ["the first's"]}
+        press(second, "Enter", reach="=c.png")
+        result.write_bytes(older)
+        press(first, "ArrowLeft", reach="b.png")
+        expect(first.locator("#rivals")).to_contain_text("saved “the first's”")
+        expect(first.locator("#counts")).to_contain_text("1 in conflict")
+    assert kept(sheet) == {"b.png": ["the second's"]}
 
 
 @pytest.mark.parametrize("size", [(360, 640), (640, 360)], ids=["upright", "sideways"])

@@ -1,17 +1,18 @@
 """What a review of FILE.csv leaves beside it.
 
-FILE.reviewed.csv is the only record of the accepted captions, so that it can never lag behind
-them. The hidden note .FILE.csv.review holds the rest. Photos go by their names in FILE.csv.
+The hidden note .FILE.csv.review is the record of every decision, and FILE.reviewed.csv is written
+from it. In version 1, photos went by their names in FILE.csv, and only the result had the captions.
 """
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from captioner.formats.fingerprint import Fingerprint
 from captioner.formats.note import Note
 
-VERSION = 1
+VERSION = 2
 # `train` takes no other of these for a photo or a caption. A few photos also need `split`.
 COLUMNS = ["image", "caption", "listed_as"]
 
@@ -25,17 +26,62 @@ class Decision(BaseModel):
     rejected: bool = False
 
 
+UNDECIDED = Decision()
+
+
+class Record(BaseModel):
+    """A photo that has been decided. A change to it is a changed copy."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str  # in FILE.csv
+    paths: tuple[str, ...] = ()  # everywhere that it has been, the present place last
+    file: Fingerprint | None = None
+    pixels: str = ""  # their digest, which outlives a change to the file's metadata
+    displaced: bool = False  # another picture is at its path now
+    decision: Decision = UNDECIDED
+    turn: int = 0  # when it was last decided
+    captions: dict[str, int] = {}  # each that it has had, and from which turn
+    rivals: tuple[str, ...] = ()  # captions from the result that conflict with the decision
+
+    @property
+    def path(self) -> str:
+        return self.paths[-1] if self.paths else ""
+
+    def but(self, **changes: object) -> "Record":
+        return self.model_copy(update=changes)
+
+
 class Step(NamedTuple):
-    name: str
+    record: int
     before: Decision
 
 
 class ReviewNote(Note):
     version: int = VERSION
     folder: str | None = None  # where the photos' names start from
-    place: str | None = None  # the photo on the screen
-    rejected: list[str] = Field(default_factory=list)  # unless the result has a caption for it
+    place: str | None = None  # the name of the photo on the screen
+    turn: int = 0  # how many changes there have been
+    records: list[Record] = Field(default_factory=list)  # none is ever removed
     history: list[Step] = Field(default_factory=list)  # what undo takes back, latest last
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, note: dict[str, Any]) -> dict[str, Any]:
+        """The records get their captions from the result, and their photos from FILE.csv."""
+        if note.get("version") != 1:
+            return note
+        rejected, history = {*note.get("rejected", [])}, note.get("history", [])
+        names = sorted(rejected | {name for name, _ in history})
+        records = [Record(name=n, decision=Decision(rejected=n in rejected)) for n in names]
+        steps = [(names.index(name), before) for name, before in history]
+        return note | {"version": VERSION, "records": records, "history": steps}
+
+    @model_validator(mode="after")
+    def _has_every_steps_record(self) -> "ReviewNote":
+        if not all(0 <= step.record < len(self.records) for step in self.history):
+            raise ValueError("a step has no record")
+        return self
 
     @classmethod
     def load(cls, path: Path) -> "ReviewNote":

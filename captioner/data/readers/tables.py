@@ -57,6 +57,7 @@ def _captions(
     photo_column = _photo_column(table, found.photos, locator)
 
     dataset = Dataset([layout])
+    is_review = "listed_as" in table.header and not hints.images
     paths: dict[str, Path] = {}
     captions: Captions = defaultdict(list)
     for place, cells in table.rows:
@@ -67,7 +68,9 @@ def _captions(
             dataset.problems.append(Problem("row", f"{file.path}: {place} has no {lack}"))
             continue
         if name not in paths:
-            paths[name] = locator.find(name)
+            # A review's paths are exact. If a photo has left its folder, a namesake is not it.
+            is_exact = is_review and os.path.isabs(name) and os.path.isdir(os.path.dirname(name))
+            paths[name] = Path(name) if is_exact else locator.find(name)
         split = columns.split_in("" if found.split is None else str(cells[found.split]), place)
         captions[paths[name], split or file.split] += texts
     return dataset, captions

@@ -1,7 +1,7 @@
 """A review under way: its rows, what has been decided, and where the person is."""
 
+import logging
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,23 +9,44 @@ from pathlib import Path
 from captioner import files
 from captioner.config import MAX_CHARACTERS
 from captioner.errors import CaptionerError, cause, refuse
-from captioner.formats.review import Decision, ReviewNote, Step, note_path, result_path
+from captioner.formats.review import (
+    UNDECIDED,
+    Decision,
+    Record,
+    ReviewNote,
+    Step,
+    note_path,
+    result_path,
+)
+from captioner.server.review.merging import merged, one_line
 from captioner.server.review.result import ResultFile
 from captioner.server.review.sheet import read_rows
+from captioner.server.review.ties import has_changed, pinned, tied, whereabouts
 from captioner.text.words import has_words
 
+log = logging.getLogger(__name__)
+
 MAX_UNDO = 100
+
+
+class ConflictError(CaptionerError):
+    """A change would replace a decision that its maker has not seen."""
 
 
 class Review:
     """Each change is on disk when its method returns. The reviewed file is only ever read."""
 
     def __init__(self, path: Path, images: Path | None) -> None:
-        self.path, self._note = path, ReviewNote.load(note_path(path))
-        self.rows, self.folder = read_rows(path, images, self._note.folder)
-        self._index = {row.name: i for i, row in enumerate(self.rows)}
-        self.result = ResultFile(result_path(path), {row.name: row.photo for row in self.rows})
-        self._save_note(folder=str(self.folder))
+        self.path, self.result = path, ResultFile(result_path(path))
+        self.notices: list[str] = []  # for the page, which empties the list
+        self._note = ReviewNote.load(note_path(path))
+        self._number: dict[str, int] = {}  # of each path's record
+        self._take_in_result()
+        self.rows, self.folder = read_rows(path, images, *whereabouts(path, self._note))
+        self._index = {row.photo: i for i, row in enumerate(self.rows)}
+        self._named = {row.name: i for i, row in enumerate(self.rows)}
+        self._tie(folder=str(self.folder))
+        self._write_result()
 
     @classmethod
     @contextmanager
@@ -35,77 +56,171 @@ class Review:
             raise CaptionerError(f"{path}: no such file")
         path = path.resolve() if path.is_symlink() else path
         with files.claimed(path, path.with_name(f".{path.name}.lock")):
-            yield cls(path, images)
+            review = cls(path, images)
+            try:
+                yield review
+            finally:
+                review.refresh()  # so that training does not read a spreadsheet's older copy
 
     @property
     def place(self) -> int:
-        place = self._index.get(self._note.place or "")
+        place = self._named.get(self._note.place or "")
         return self.undecided_after(-1) or 0 if place is None else place
 
     @property
+    def turn(self) -> int:
+        return self._note.turn
+
+    @property
     def accepted(self) -> set[str]:
-        return self._index.keys() & self.result.captions.keys()
+        return {record.name for record in self._listed() if record.decision.caption}
 
     @property
     def rejected(self) -> set[str]:
-        return (self._index.keys() & self._note.rejected) - self.result.captions.keys()
+        return {record.name for record in self._listed() if record.decision.rejected}
+
+    @property
+    def disputed(self) -> set[str]:
+        return {record.name for record in self._listed() if record.rivals}
 
     @property
     def can_undo(self) -> bool:
-        return bool(self._history)
+        return bool(self._undoable())
 
     def decision(self, index: int) -> Decision:
-        name = self.rows[index].name
-        caption = self.result.captions.get(name)
-        return Decision(caption=caption, rejected=not caption and name in self._note.rejected)
+        return self._record(index).decision
+
+    def rivals(self, index: int) -> list[str]:
+        """Captions that another program saved for this photo, and that did not replace ours."""
+        return [*self._record(index).rivals]
+
+    def displaced(self, index: int) -> list[str]:
+        """The captions of earlier pictures at this photo's path, until it is decided."""
+        if self.decision(index) != UNDECIDED:
+            return []
+        photo = self.rows[index].photo
+        earlier = (each for each in self._note.records if each.displaced and each.path == photo)
+        return [text for each in earlier for text in (each.decision.caption, *each.rivals) if text]
 
     def undecided_after(self, index: int) -> int | None:
-        """Past the last row, it goes round to those that were skipped."""
-        decided, count = {*self.result.captions, *self._note.rejected}, len(self.rows)
+        """Or in dispute. Past the last row, it goes round to those that were skipped."""
+        count = len(self.rows)
         onward = ((index + step) % count for step in range(1, count + 1))
-        return next((i for i in onward if self.rows[i].name not in decided), None)
+        return next((i for i in onward if self.decision(i) == UNDECIDED or self.rivals(i)), None)
+
+    def refresh(self) -> None:
+        """Bring the record and the result into agreement. A failure only gives a notice."""
+        try:
+            self._take_in_result()
+        except CaptionerError as error:
+            return self._tell(str(error))
+        self._write_result()
 
     def go(self, index: int) -> None:
-        self.result.refresh()
-        self._save_note(place=self.rows[index].name)
+        self._look(index)
+        self._save(place=self.rows[index].name)
 
-    def decide(self, index: int, decision: Decision) -> None:
-        """Also moves on to the next undecided photo, if there is one."""
+    def decide(self, index: int, decision: Decision, shown: Decision | None = None) -> None:
+        """Also moves on to the next undecided photo. `shown` is what its maker saw it replace."""
         decision = _checked(decision)
-        self.result.refresh()
-        step, onward = (
-            Step(self.rows[index].name, self.decision(index)),
-            self.undecided_after(index),
+        self._look(index)
+        row, record = self.rows[index], self._record(index)
+        if shown is not None and record.decision not in (shown, decision):
+            self.go(index)
+            now = f"{row.name} was changed elsewhere, and is now {_in_words(record.decision)}"
+            raise ConflictError(f"{now}. Decide again to replace that.")
+        number = self._number.get(row.photo, len(self._note.records))
+        if os.path.isfile(row.photo):
+            record = pinned(record, row.photo)
+        history = [*self._note.history, Step(number, record.decision)]
+        onward = self.undecided_after(index)
+        self._apply(
+            number, record.but(rivals=()), decision, history, index if onward is None else onward
         )
-        history = [*self._history, step][-MAX_UNDO:]
-        self._apply(step.name, decision, history, index if onward is None else onward)
 
-    def undo(self) -> None:
+    def undo(self, turn: int | None = None) -> None:
+        """`turn` is the last that its maker saw."""
+        self._take_in_result()
+        if turn not in (None, self.turn):
+            raise ConflictError("the last decision was made elsewhere. Undo again to take it back.")
         refuse([(not self.can_undo, "there is nothing to undo")])
-        self.result.refresh()
-        *history, (name, before) = self._history
-        self._apply(name, before, history, self._index[name])
+        history = [*self._note.history]
+        number, before = history.pop(self._undoable()[-1])
+        record = self._note.records[number]
+        self._apply(number, record, before, history, self._index[record.path])
 
-    @property
-    def _history(self) -> list[Step]:
-        return [step for step in self._note.history if step.name in self._index]
+    def _record(self, index: int) -> Record:
+        row = self.rows[index]
+        if (number := self._number.get(row.photo)) is None:
+            return Record(name=row.name, paths=(row.photo,))
+        return self._note.records[number]
 
-    def _apply(self, name: str, decision: Decision, history: list[Step], place: int) -> None:
-        # A caption in the result outweighs the note. In this order, a kill between the two
-        # files leaves the photo with its old decision or its new one.
-        if decision.caption:
-            self.result.set(name, decision.caption)
-            self._flush_folder()
-        rejected = [other for other in self._note.rejected if other != name]
-        rejected += [name] * decision.rejected
-        self._save_note(rejected=rejected, history=history, place=self.rows[place].name)
-        self.result.set(name, decision.caption)
+    def _listed(self) -> Iterator[Record]:
+        return (self._note.records[i] for path, i in self._number.items() if path in self._index)
+
+    def _undoable(self) -> list[int]:
+        records = (self._note.records[step.record] for step in self._note.history)
+        return [
+            i for i, each in enumerate(records) if each.path in self._index and not each.displaced
+        ]
+
+    def _apply(
+        self, number: int, record: Record, decision: Decision, history: list[Step], place: int
+    ) -> None:
+        turn, records = self.turn + 1, [*self._note.records]
+        captions = ({decision.caption: turn} if decision.caption else {}) | record.captions
+        records[number : number + 1] = [record.but(decision=decision, turn=turn, captions=captions)]
+        name = self.rows[place].name
+        self._save(records=records, history=history[-MAX_UNDO:], turn=turn, place=name)
+        self._write_result()
         self._flush_folder()
 
-    def _save_note(self, **changes: object) -> None:
+    def _look(self, index: int) -> None:
+        """At what other programs have done to the result, and to this photo."""
+        self._take_in_result()
+        if self.rows[index].photo in self._number and has_changed(self._record(index)):
+            self._tie()
+        self._write_result()
+
+    def _tie(self, **changes: object) -> None:
+        before, turn = self._note.records, self.turn + 1
+        records = tied(before, self.rows, turn)
+        self._save(records=records, turn=turn, **changes)
+        for old, new in zip(before, records, strict=True):
+            if new.displaced and new.decision.caption and not old.displaced:
+                self._tell(f"{new.path}: is another picture now, so it needs a new decision")
+
+    def _take_in_result(self) -> None:
+        if (lines := self.result.changes()) is None:
+            return
+        records, steps, overruled = merged(self._note.records, lines)
+        if records != self._note.records:
+            history = [*self._note.history, *steps][-MAX_UNDO:]
+            self._save(records=records, history=history, turn=self.turn + 1)
+        self.result.taken()
+        if overruled:
+            self._tell(
+                f"{self.result.path}: was saved from what may be an older copy, which conflicts "
+                f"with {overruled} of the decisions; those decisions stand"
+            )
+
+    def _write_result(self) -> None:
+        """Decisions are safe in the note, so a spreadsheet that locks the result stops nothing."""
+        try:
+            self.result.write(self._note.records)
+        except CaptionerError as error:
+            self._tell(f"{error}; the decisions are saved, and it will get them when it can")
+
+    def _tell(self, notice: str) -> None:
+        if notice not in self.notices:
+            log.warning("%s", notice)
+            self.notices.append(notice)
+
+    def _save(self, **changes: object) -> None:
         note = self._note.model_copy(update=changes)
         note.save(note_path(self.path))
         self._note = note
+        self._number = {each.path: i for i, each in enumerate(note.records) if not each.displaced}
 
     def _flush_folder(self) -> None:
         """A file that has replaced another outlives a power cut only once its folder is flushed."""
@@ -121,12 +236,18 @@ class Review:
             raise CaptionerError(f"{self.path.parent}: cannot write it ({cause(error)})") from None
 
 
+def _in_words(decision: Decision) -> str:
+    if decision.caption:
+        return f"accepted as “{decision.caption}”"
+    return "rejected" if decision.rejected else "undecided"
+
+
 def _checked(decision: Decision) -> Decision:
     """With its caption on one line."""
     if decision.caption is None:
         refuse([(not decision.rejected, "a decision needs a caption or a rejection")])
         return decision
-    caption = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", decision.caption).strip()
+    caption = one_line(decision.caption)
     rules = (
         (decision.rejected, "a rejected photo takes no caption"),
         (len(caption) > MAX_CHARACTERS, f"a caption may have {MAX_CHARACTERS:,} characters"),

@@ -3,62 +3,71 @@
 import csv
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from captioner import files
 from captioner.data.dataset import split_by_name
 from captioner.data.readers.columns import plain
 from captioner.errors import CaptionerError
-from captioner.formats.review import COLUMNS
+from captioner.formats.review import COLUMNS, Record
 from captioner.outputs.records import csv_cell
 from captioner.server.review.sheet import read_table
 
 
-class ResultFile:
-    def __init__(self, path: Path, photos: Mapping[str, str]) -> None:
-        """`photos` has the absolute path for each name that is under review."""
-        self.path, self._photos = path, dict(photos)
-        self.captions: dict[str, str] = {}  # by name
-        self._stamp: tuple[int, int] | None = None
-        self._line = cache(_line)  # all but one are as last time
-        if self.refresh():
-            self._write(self.captions)
+class Line(NamedTuple):
+    image: str
+    caption: str
+    listed_as: str
 
-    def refresh(self) -> bool:
-        """Take in what another program has changed. True if photos are no longer where it says."""
+
+class ResultFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: list[Line] = []  # what the file holds
+        self._stamp: tuple[int, int] | None = None
+        self._read: tuple[list[Line], tuple[int, int] | None] = [], None
+        self._text = cache(_text)  # all but one are as last time
+
+    def changes(self) -> list[Line] | None:
+        """Its lines, if another program has saved it since it was last `taken` or written."""
         if (stamp := self._stamp_now()) == self._stamp:
-            return False
-        header, rows = read_table(self.path) if stamp else (COLUMNS, [])
-        names = {row.get("listedas") for row in rows}
+            return None
+        if not stamp:  # deleting the file takes back no decision
+            self._lines, self._stamp = [], None
+            return None
+        header, rows = read_table(self.path)
         if {*map(plain, header)} - {"split"} != {*map(plain, COLUMNS)}:
             raise self._foreign(f"its columns are not {', '.join(COLUMNS)}")
-        if "" in names or len(names) < len(rows):
+        lines = [Line(row["image"], row["caption"], row["listedas"]) for row in rows]
+        photos = {(line.image, line.listed_as) for line in lines if line.listed_as}
+        if len(photos) < len(lines):
             raise self._foreign("its rows do not each have a listed_as of their own")
-        for row in rows:  # a photo that has left the reviewed file keeps its caption
-            self._photos.setdefault(row["listedas"], row["image"])
-        self.captions = {row["listedas"]: row["caption"] for row in rows if row["caption"]}
-        self._stamp = stamp
-        return any(self._photos[row["listedas"]] != row["image"] for row in rows)
+        self._read = lines, stamp
+        return lines
 
-    def set(self, name: str, caption: str | None) -> None:
-        if caption != self.captions.get(name):
-            captions = self.captions | {name: caption}
-            self._write({name: text for name, text in captions.items() if text})
+    def taken(self) -> None:
+        """Once the `changes` are safely in the record."""
+        self._lines, self._stamp = self._read
 
-    def _write(self, captions: dict[str, str]) -> None:
-        rows = [COLUMNS, *([self._photos[name], text, name] for name, text in captions.items())]
-        if not all(self._has(split, captions) for split in ("train", "val")):
+    def write(self, records: Sequence[Record]) -> None:
+        lines = [
+            Line(record.path, record.decision.caption, record.name)
+            for record in records
+            if record.decision.caption and not record.displaced
+        ]
+        if lines == self._lines:
+            return
+        rows = [COLUMNS, *map(list, lines)]
+        if not all(_has(split, lines) for split in ("train", "val")):
             # So few photos that their names leave training without one of its two splits.
             splits = ["split", "train", "val", *["train"] * len(rows)]
             rows = [[*row, split] for row, split in zip(rows, splits, strict=False)]
-        text = "\ufeff" + "".join(self._line(*row) for row in rows)
+        text = "\ufeff" + "".join(self._text(*row) for row in rows)
         files.write(self.path, text.encode(errors="backslashreplace"))
-        self.captions, self._stamp = captions, self._stamp_now()
-
-    def _has(self, split: str, captions: Mapping[str, str]) -> bool:
-        return any(split_by_name(Path(self._photos[name])) == split for name in captions)
+        self._lines, self._stamp = lines, self._stamp_now()
 
     def _stamp_now(self) -> tuple[int, int] | None:
         if not os.path.exists(self.path):
@@ -70,7 +79,11 @@ class ResultFile:
         return CaptionerError(f"{self.path}: review would replace it, but {why}; mend or move it")
 
 
-def _line(*cells: str) -> str:
+def _has(split: str, lines: Sequence[Line]) -> bool:
+    return any(split_by_name(Path(line.image)) == split for line in lines)
+
+
+def _text(*cells: str) -> str:
     line = io.StringIO()
     csv.writer(line).writerow(map(csv_cell, cells))
     return line.getvalue()

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import json
 import os
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,13 +19,17 @@ from captioner.data.images import load_photo
 from captioner.errors import CaptionerError
 from captioner.formats.review import Decision
 from captioner.server.refusals import explain_refusals
-from captioner.server.review.progress import Review
+from captioner.server.review.progress import ConflictError, Review
 from captioner.visual.page import assemble
 
 PHOTO_PIXELS = 1280  # the longer side
 HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY"}  # no other page may frame it
 
 State = dict[str, Any]
+
+
+class Change(Decision):
+    shown: Decision | None = None  # the decision that the page had for this photo
 
 
 def application(review: Review, hosts: Sequence[str], key: str) -> FastAPI:
@@ -59,6 +64,7 @@ def application(review: Review, hosts: Sequence[str], key: str) -> FastAPI:
 
     @app.get("/")
     async def home() -> HTMLResponse:
+        review.refresh()
         about = {"key": key, "file": review.path.name, "result": str(review.result.path)}
         return HTMLResponse(assemble("review", "'self'", about | {"state": _state(review)}))
 
@@ -68,19 +74,26 @@ def application(review: Review, hosts: Sequence[str], key: str) -> FastAPI:
         return _state(review)
 
     @app.post("/rows/{index}/decision")
-    async def decide(index: Annotated[int, Depends(listed)], decision: Decision) -> State:
-        review.decide(index, decision)
+    async def decide(index: Annotated[int, Depends(listed)], change: Change) -> State:
+        review.decide(
+            index, Decision(caption=change.caption, rejected=change.rejected), change.shown
+        )
         return _state(review)
 
     @app.post("/undo")
-    async def undo() -> State:
-        review.undo()
+    async def undo(turn: int | None = None) -> State:
+        review.undo(turn)
         return _state(review)
 
     @app.get("/rows/{index}/photo")
     async def photo(index: Annotated[int, Depends(listed)]) -> State:
         url = await asyncio.wrap_future(decoder.submit(_data_url, review.rows[index].photo))
         return {"photo": url}
+
+    @app.exception_handler(ConflictError)
+    async def conflict(request: Request, error: ConflictError) -> Response:
+        answer = {"conflict": str(error)} | _state(review)
+        return Response(json.dumps(answer), 409, media_type="application/json")
 
     explain_refusals(app, lambda request, reason: {"error": reason})
     return app
@@ -91,9 +104,15 @@ def _state(review: Review) -> State:
     index = review.place
     row = review.rows[index]._asdict()
     del row["photo"]
+    notices, review.notices = review.notices, []
     return row | {
         "index": index,
         "decision": review.decision(index).model_dump(),
+        "rivals": review.rivals(index),
+        "displaced": review.displaced(index),
+        "notices": notices,
+        "turn": review.turn,
+        "disputed": len(review.disputed),
         "next": review.undecided_after(index),
         "total": len(review.rows),
         "accepted": len(review.accepted),

@@ -5,7 +5,7 @@ import io
 import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -15,11 +15,13 @@ from captioner.data.readers.columns import plain
 from captioner.data.readers.locating import Locator
 from captioner.errors import CaptionerError
 from captioner.files import read_text
+from captioner.formats.fingerprint import Fingerprint
+from captioner.outputs.records import unguarded
+from captioner.outputs.rows import key
 from captioner.text.words import split_words
 
 SAMPLE = 50  # photos that decide which folder their names start from
 TITLE_LINES = 10  # how far down the header may be
-_GUARD = re.compile(r"^'(?=\s*[=+@-])")  # what kept a spreadsheet from running the cell
 
 
 class Row(NamedTuple):
@@ -31,6 +33,19 @@ class Row(NamedTuple):
     error: str
 
 
+class Known(NamedTuple):
+    """Which photo a name has meant, to the job that captioned it or to a decision."""
+
+    path: str
+    file: Fingerprint | None
+
+    def may_be(self, path: str | Path) -> bool:
+        """With no fingerprint to go by, a photo is taken to move only with its whole folder."""
+        if self.file:
+            return self.file.fits(path)
+        return self.path == str(path) or not os.path.isdir(os.path.dirname(self.path))
+
+
 def read_table(path: Path) -> tuple[list[str], list[dict[str, str]]]:
     """The columns' plain names, and each row's cells under those names."""
     lines = io.StringIO(read_text(path))
@@ -40,7 +55,7 @@ def read_table(path: Path) -> tuple[list[str], list[dict[str, str]]]:
         for cells in filter(any, reader):
             if any(cells[len(header) :]):
                 raise csv.Error("more cells than the header has")
-            cells = [_GUARD.sub("", cell) if "'" in cell else cell for cell in cells]
+            cells = [*map(unguarded, cells)]
             row = dict(zip_longest(header, cells[: len(header)], fillvalue=""))
             if (
                 row["image"].lstrip("\ufeff") != "image"
@@ -61,23 +76,34 @@ def _header(path: Path, lines: Iterable[str]) -> tuple[list[str], str, int]:
     raise CaptionerError(f"{path}: not a CSV with the columns image and caption")
 
 
-def read_rows(path: Path, images: Path | None, earlier: str | None) -> tuple[list[Row], Path]:
+def read_rows(
+    path: Path, images: Path | None, earlier: Sequence[str], known: Mapping[str, Known]
+) -> tuple[list[Row], Path]:
     """One row for each photo, least confident first, and the folder that their names start from.
 
-    `earlier` is the folder that was found last time.
+    `earlier` has the folders that they are known to have started from. `known` is by `key`.
     """
     header, records = read_table(path)
     if not (records := [record for record in records if record["image"]]):
         raise CaptionerError(f"{path}: lists no photos")
-    folder = images.resolve() if images else _likeliest_folder(path, records, earlier)
+    folder = images.resolve() if images else _likeliest_folder(path, records, earlier, known)
     locator, real = Locator(folder, images and folder), cache(os.path.realpath)
     beams = [column for column in header if re.fullmatch(r"caption\d*", column)]
 
+    listed = {os.path.join(folder, record["image"]) for record in records}
+
+    def locate(name: str) -> str:
+        """A photo that has gone is not to be mistaken for another of its name."""
+        if os.path.isfile(direct := os.path.join(folder, name)):
+            return direct
+        found = str(locator.find(name))
+        if (was := known.get(key(name))) and not was.may_be(found):
+            return was.path
+        return direct if found in listed else found
+
     rows: dict[str, Row] = {}
     for record in records:
-        direct = os.path.join(folder, record["image"])  # the usual case, at a third of the cost
-        found = direct if os.path.isfile(direct) else locator.find(record["image"])
-        parent, file = os.path.split(found)
+        parent, file = os.path.split(locate(record["image"]))
         photo, captions = os.path.join(real(parent), file), [record[beam].strip() for beam in beams]
         if twin := rows.get(photo):  # listed twice, as in files that were joined
             captions = twin.captions + captions
@@ -96,15 +122,30 @@ def read_rows(path: Path, images: Path | None, earlier: str | None) -> tuple[lis
     return sorted(rows.values(), key=_rank), folder
 
 
-def _likeliest_folder(path: Path, records: Sequence[dict[str, str]], earlier: str | None) -> Path:
-    """The names start from wherever `captioner caption` ran, which the file does not say."""
-    sample = [record["image"] for record in records[:: math.ceil(len(records) / SAMPLE)]]
+def _likeliest_folder(
+    path: Path,
+    records: Sequence[dict[str, str]],
+    earlier: Sequence[str],
+    known: Mapping[str, Known],
+) -> Path:
+    """The names start from wherever `captioner caption` ran, which may since have moved."""
+    names = [record["image"] for record in records]
+    sample = names[:: math.ceil(len(names) / SAMPLE)]
+    witnesses = [*islice((name for name in names if key(name) in known), SAMPLE)]
     own, *above = path.resolve().parents
 
-    def found(folder: Path) -> int:
-        return sum(map(os.path.isfile, map(Locator(folder, None).find, sample)))
+    def merit(folder: Path) -> tuple[bool, bool, int, int]:
+        find, is_earlier = Locator(folder, None).find, str(folder) in earlier
+        present = [(known[key(name)], find(name)) for name in witnesses]
+        same = [was.may_be(now) for was, now in present if os.path.isfile(now)]
+        found = sum(map(os.path.isfile, map(find, sample)))
+        if is_earlier:  # its photos may have been replaced, or have gone
+            return bool(found), True, sum(same), found
+        # Elsewhere, the names alone prove nothing: every camera has an IMG_0001.JPG.
+        is_proven = any(same) and all(same)
+        return bool(found) and (any(same) or not same), is_proven, sum(same), found
 
-    return max([own, *([Path(earlier)] if earlier else []), Path.cwd(), *above], key=found)
+    return max([own, *map(Path, earlier), Path.cwd(), *above], key=merit)
 
 
 def _rank(row: Row) -> tuple[bool, float]:

@@ -10,6 +10,7 @@
   const say = (selector, text) => (find(selector).textContent = text);
   const note = (selector, text) => Object.assign(find(selector), { textContent: text, hidden: !text });
   const takeCommands = () => item.focus({ preventScroll: true });
+  const quoted = (texts) => texts.map((text) => `“${text}”`).join(", ");
   const count = (number) => number.toLocaleString("en");
 
   async function ask(path, method, body) {
@@ -21,7 +22,9 @@
       throw new Error("the server did not answer. Is captioner serve still running?");
     }
     if (!("photo" in answer || "index" in answer)) throw new Error(answer.error);
-    return answer;
+    if (!answer.conflict) return answer;
+    show(answer);
+    throw new Error(answer.conflict);
   }
 
   /** Keys that are pressed during a save wait for it. If it fails, they were for another photo. */
@@ -43,7 +46,7 @@
 
   async function decide(decision, verb) {
     const { index, name } = state;
-    const next = await ask(`rows/${index}/decision`, "POST", decision);
+    const next = await ask(`rows/${index}/decision`, "POST", { ...decision, shown: state.decision });
     drafts.delete(index);
     show(next, `Saved: ${verb} ${name}.`);
   }
@@ -55,7 +58,7 @@
 
   async function undo() {
     if (!state.canUndo) return;
-    const next = await ask("undo", "POST");
+    const next = await ask(`undo?turn=${state.turn}`, "POST");
     show(next, `Saved: took back the last decision on ${next.name}.`);
   }
 
@@ -103,7 +106,7 @@
 
   function show(next, saved = "") {
     state = next;
-    const { index, total, accepted, rejected, decision, captions, confidence } = state;
+    const { index, total, accepted, rejected, disputed, decision, captions, confidence, rivals, displaced } = state;
     const left = total - accepted - rejected;
     const verdict = decision.caption ? "accepted" : decision.rejected ? "rejected" : "undecided";
     const facts = [`Photo ${count(index + 1)} of ${count(total)}`];
@@ -119,13 +122,17 @@
     say("#facts", facts.join(", "));
     Object.assign(find("#verdict"), { className: verdict, textContent: verdict });
     note("#failure", state.error && `Captioning failed: ${state.error}`);
-    say("#counts", `${count(accepted)} accepted, ${count(rejected)} rejected, ${count(left)} left`);
+    note("#rivals", rivals.length ? `Conflict: another program saved ${quoted(rivals)} for this photo. Decide it again to settle that.` : "");
+    note("#displaced", displaced.length ? `Conflict: this is no longer the picture for which you accepted ${quoted(displaced)}.` : "");
+    say("#notices", state.notices.join(". "));
+    const conflicts = disputed ? `, ${count(disputed)} in conflict` : "";
+    say("#counts", `${count(accepted)} accepted, ${count(rejected)} rejected, ${count(left)} left${conflicts}`);
     Object.assign(find("#progress"), { max: total, value: total - left });
-    note("#done", left ? "" : `Every photo is decided. The accepted captions are in ${data.result}.`);
+    note("#done", left || disputed ? "" : `Every photo is decided. The accepted captions are in ${data.result}.`);
     say("#saved", saved);
-    say("#spoken", left ? `${facts.join(", ")}, ${verdict}: ${caption.value}` : "Every photo is decided.");
+    say("#spoken", left || disputed ? `${facts.join(", ")}, ${verdict}: ${caption.value}` : "Every photo is decided.");
     find("#jump").max = total;
-    const idle = { back: !index, skip: index + 1 === total, undo: !state.canUndo, onward: !left };
+    const idle = { back: !index, skip: index + 1 === total, undo: !state.canUndo, onward: state.next === null };
     for (const [id, off] of Object.entries(idle)) find(`#${id}`).setAttribute("aria-disabled", off);
     find("#frame").scrollIntoView({ block: "nearest" });
     showPhoto(state);

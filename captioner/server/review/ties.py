@@ -1,0 +1,105 @@
+"""Keeping each decision with its own photo, which is known by its content and not by its name."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from captioner.data.images import load_photo
+from captioner.errors import CaptionerError
+from captioner.formats import job_note
+from captioner.formats.fingerprint import Fingerprint
+from captioner.formats.review import Record, ReviewNote
+from captioner.outputs.rows import key
+from captioner.server.review.sheet import Known, Row
+
+PIXELS = 256  # a JPEG is decoded at the smallest scale that leaves so many a side
+
+
+def whereabouts(sheet: Path, note: ReviewNote) -> tuple[list[str], dict[str, Known]]:
+    """The folders that the names have started from, and the photos that they have meant."""
+    folders = [note.folder] if note.folder else []
+    known = {key(each.name): Known(each.path, each.file) for each in note.records if each.path}
+    with suppress(CaptionerError, OSError):  # the file may have come without its job's notes
+        if folder := job_note.JobNote.load(job_note.note_path(sheet)).folder:
+            folders.insert(0, folder)
+            for name, entry in job_note.read_ledger(sheet).items():
+                known[key(name)] = Known(os.path.join(folder, name), entry.file)
+    return folders, known
+
+
+def pinned(record: Record, path: str) -> Record:
+    """To the file that is at `path` now."""
+    if record.file and record.file.is_untouched(path) and path == record.path:
+        return record
+    is_same = record.file and record.file.fits(path)
+    paths = (*(other for other in record.paths if other != path), path)
+    pixels = record.pixels if is_same else _pixels(path)
+    return record.but(paths=paths, file=Fingerprint.of(path), pixels=pixels)
+
+
+def tied(records: Sequence[Record], rows: Sequence[Row], turn: int) -> list[Record]:
+    """Each at the path where its photo is now. `turn` is given to those that return."""
+    by_name = {key(row.name): row.photo for row in rows}
+    names = {row.photo: row.name for row in rows}
+
+    @cache
+    def by_size() -> dict[int, list[str]]:
+        sizes = defaultdict(list)
+        for photo in filter(os.path.isfile, names):
+            sizes[os.path.getsize(photo)].append(photo)
+        return sizes
+
+    def likely(record: Record) -> Iterator[str]:
+        """A listed copy comes before a file that is no longer listed."""
+        own, listed = [record.path], [by_name.get(key(record.name), "")]
+        yield from own + listed if record.path in names else listed + own
+
+    def renamed(record: Record) -> list[str]:
+        return by_size().get(record.file.size, []) if record.file else []
+
+    result: dict[int, Record] = {}
+    taken: set[str] = set()
+    # Of two records that fit one file, the later decision has it.
+    order = sorted(range(len(records)), key=lambda i: (records[i].displaced, -records[i].turn))
+    for places in (likely, renamed):
+        for i in (i for i in order if i not in result):
+            record = records[i]
+            free = (path for path in places(record) if path not in taken)
+            if path := next((path for path in free if _is_at(record, path)), None):
+                taken.add(path)
+                record = record.but(displaced=False, turn=turn) if record.displaced else record
+                result[i] = pinned(record, path).but(name=names.get(path, record.name))
+    for i in (i for i in order if i not in result):  # its photo has gone, or has been replaced
+        record = records[i]
+        path = record.path or by_name.get(key(record.name), "")
+        displaced = record.displaced or path in taken or os.path.isfile(path)
+        result[i] = record.but(paths=record.paths or (path,) * bool(path), displaced=displaced)
+        taken.add(path)
+    return [result[i] for i in range(len(records))]
+
+
+def has_changed(record: Record) -> bool:
+    """A quick look. `tied` tells what has become of its photo."""
+    is_untouched = record.file and record.file.is_untouched(record.path)
+    return os.path.isfile(record.path) and not is_untouched
+
+
+def _is_at(record: Record, path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    if Known(record.path, record.file).may_be(path):
+        return True
+    return bool(record.pixels) and record.pixels == _pixels(path)
+
+
+def _pixels(path: str) -> str:
+    """From the bytes, so that a turn which a library notes in a sidecar changes nothing."""
+    try:
+        photo = load_photo(Path(path).read_bytes(), PIXELS)
+    except (CaptionerError, OSError):
+        return ""
+    return hashlib.sha256(photo.tobytes()).hexdigest()[:32]
