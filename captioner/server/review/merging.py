@@ -25,7 +25,8 @@ def one_line(text: str) -> str:
 
 
 def merged(before: Sequence[Record], lines: Sequence[Line]) -> Merged:
-    records, said, doubtful = [*before], defaultdict(list), set()
+    said: dict[int, list[str]] = defaultdict(list)  # the copy's captions, by record
+    records, doubtful = [*before], set()
     for line, owners in _owners(before, lines):
         caption = one_line(line.caption)
         number = owners[0] if owners else len(records)
