@@ -233,7 +233,9 @@ class Captioner(_Trained):
         given, search = self._one_each(images, texts), self._search(1, None, location=location)
         model, pixels = self._torch, [self._read(image).pixels for image in images]
         assert self._encoder
-        features = self._encoder.exact(differentiable(images, pixels, self._encoder.config.resize)).to(model.device)
+        features = self._encoder.exact(
+            differentiable(images, pixels, self._encoder.config.resize)
+        ).to(model.device)
         return forward(model.decoder, features, given, search.location)
 
     def _read(self, image: Source, region: Box | None = None) -> _Photo:
@@ -264,7 +266,9 @@ class Captioner(_Trained):
         results: list[Caption | CaptionerError] = []
         for p, impression in enumerate(self._model.impressions(features)):
             if found[p]:
-                results.append(self._result(photos[p], features[[p]], found[p], steering, impression))
+                results.append(
+                    self._result(photos[p], features[[p]], found[p], steering, impression)
+                )
             else:
                 unmet = "the model's words allow no caption that meets all these demands"
                 results.append(UsageError(f"{describe(photos[p].image)}: {unmet}"))

@@ -95,7 +95,6 @@ def test_the_next_call_goes_on_with_what_a_failed_one_left(server, ranges):
     server.faults = [None, "cut", *["dead"] * 9]
     with pytest.raises(CaptionerError, match=r"net's weights .* go online .*--encoder-weights"):
         fetch()
-    assert not parts.is_cached("some/net", COMMIT, "vision.")
     server.faults, server.ranges = [], ranges
     check()
     assert server.sent == len(DATA) or not ranges
@@ -138,13 +137,6 @@ def test_the_whole_file_in_the_cache_serves_unless_it_is_damaged(server):
     assert server.requests == 0
     whole.write_bytes(WHOLE[:-1])
     check()
-
-
-def test_asking_whether_it_can_be_had_downloads_nothing(server, tmp_path):
-    (tmp_path / "cache").touch()
-    assert not parts.can_download("net", "some/net", COMMIT, "vision.")
-    (tmp_path / "cache").unlink()
-    assert (parts.can_download("net", "some/net", COMMIT, "vision."), server.sent) == (True, 0)
 
 
 def test_each_failure_gets_its_own_line(server, tmp_path, monkeypatch):

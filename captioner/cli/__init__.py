@@ -19,6 +19,7 @@ from captioner.cli import (
     serve,
     train,
     translate,
+    verdicts,
     words,
 )
 from captioner.cli.console import Parser, start_logging
@@ -34,6 +35,7 @@ COMMANDS = {
     "fetch": fetch,
     "serve": serve,
     "add-words": words,
+    "learn-verdicts": verdicts,
     "export": export,
     "cache": cache,
 }

@@ -18,11 +18,10 @@ from captioner.cli import options
 from captioner.data.regions import as_region
 from captioner.decoding.steering import Steering
 from captioner.errors import CaptionerError, UsageError, missing_extra, refuse
-from captioner.formats.paths import file_digest, find_checkpoint
+from captioner.formats.paths import DEFAULT, file_digest, find_checkpoint
 from captioner.outputs.jobs import Job, Outcome, model_to_resume
 from captioner.outputs.records import Style
 from captioner.outputs.sidecars import Sidecars
-from captioner.formats.paths import DEFAULT
 from captioner.text.words import given_words
 from captioner.visual.scene import LEGENDS, View
 
@@ -53,6 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("images", nargs="+", metavar="IMAGE_OR_FOLDER", help="folders are searched to any depth")
     options.add_model(parser)
     add("--top", type=int, default=1, metavar="N", help="give the N best captions")
+    options.add_style(parser)
+    add("--neutral", action="store_true", help="use no gendered word: a person, and not a man")
     add("--text", metavar="CAPTION", help="follow this caption, and write none")
     add("--prefix", metavar="TEXT", help="start each caption with these words")
     add("--include", action="append", metavar="WORD", help="say this word or name; may be repeated")
@@ -84,6 +85,7 @@ def run(args: argparse.Namespace) -> int:
     search = options.search_options(args)
     kind = _check_call(args)
     demands = {name: getattr(args, name) for name in DEMANDS}
+    manner = {"style": args.style, "neutral": args.neutral}
     Steering.of(**demands)  # these three refuse before the model is loaded
     if args.text is not None:
         given_words(args.text)
@@ -113,7 +115,7 @@ def run(args: argparse.Namespace) -> int:
 
     with ExitStack() as stack:
         header = style.csv_header() if kind == ".csv" else ""
-        settings = _settings(args, style) | demands if args.output else {}
+        settings = _settings(args, style) | demands | manner if args.output else {}
         job = Job(args.output, images, settings, header) if args.output else None
         if job:
             stack.enter_context(job.claimed(args.resume, args.overwrite))
@@ -133,9 +135,9 @@ def run(args: argparse.Namespace) -> int:
             nonlocal failed
             photos = job.watched(names) if job else names
             if args.text is None:
-                results = model.caption_many(photos, top=args.top, **search, **demands)
+                results = model.caption_many(photos, top=args.top, **search, **demands, **manner)
             else:
-                results = _explain_each(model, photos, args.text, args.location)
+                results = _explain_each(model, photos, args.text, location=args.location, **manner)
             for image, result in zip(names, results, strict=True):
                 wrote = []
                 if isinstance(result, CaptionerError):
@@ -195,7 +197,8 @@ def _check_call(args: argparse.Namespace) -> str:
 
 def _settings(args: argparse.Namespace, style: Style) -> dict[str, Any]:
     """All that decides a row, for a resumed job to check."""
-    settings = {"checkpoint": file_digest(args.checkpoint), "text": args.text, "fast": args.fast}
+    settings = {"checkpoint": file_digest(args.checkpoint), "text": args.text}
+    settings |= {"fast": bool(args.fast), "no_fast": args.fast is False}
     return settings | options.search_options(args) | asdict(style)
 
 
@@ -221,11 +224,11 @@ def _matches(name: str) -> list[str]:
 
 
 def _explain_each(
-    model: "Captioner", images: Iterable[str], text: str, location: str | None
+    model: "Captioner", images: Iterable[str], text: str, **how: Any
 ) -> Iterator["Caption | CaptionerError"]:
     for image in images:
         try:
-            yield model.explain(image, text, location=location)
+            yield model.explain(image, text, **how)
         except UsageError:
             raise
         except CaptionerError as error:

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("runs", nargs="+", metavar="RUN", help="runs' folders, checkpoints or bundled models")
     options.add_held_out(parser)
     options.add_search(parser)
+    options.add_style(parser)
     add("--figure", type=Path, metavar="FILE", help="draw one input's reference under each model")
     add("--example", type=int, default=1, metavar="N", help="which input to draw (default: 1)")
     add("--lengths", type=Path, metavar="FILE", help="plot BLEU against the source's length")
@@ -65,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
     comparison = Comparison(held_out, args.encoder_weights)
     bar = tqdm(models, "scoring", unit="model", leave=False, disable=None)
     for name, model in zip(args.runs, bar, strict=True):
-        comparison.add(name, model, model.config.searching(**changes))
+        comparison.add(name, model, model.config.searching(**changes), args.style)
     _print(comparison, split, args.json)
     if args.figure:
         save_figure(comparison.figure(args.example - 1), args.figure)

@@ -33,6 +33,7 @@ ABSENT = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_held_out(parser)
     options.add_model(parser)
+    options.add_style(parser)
     add = parser.add_argument
     add("--predictions", type=Path, metavar="FILE", help="score these captions, and no model")
     add(

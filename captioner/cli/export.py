@@ -8,9 +8,8 @@ from pathlib import Path
 from captioner.cli import options
 from captioner.errors import refuse
 from captioner.formats.checkpoint import Checkpoint
-from captioner.formats.paths import is_exported
+from captioner.formats.paths import DEFAULT, is_exported
 from captioner.outputs.records import printable
-from captioner.formats.paths import DEFAULT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,9 +34,11 @@ def run(args: argparse.Namespace) -> int:
     search = saved.config.searching(**changes, location="likeliest")
     saved = replace(saved, config=replace(saved.config, search=search))
 
+    from captioner.runtime.engine import is_fast
     from captioner.runtime.export import export
     from captioner.runtime.model import Model, load_encoder
 
-    export(Model.load(saved), load_encoder(saved, args.encoder_weights), args.fast, args.out)
+    fast = is_fast(saved, args.fast, on_cpu=True)
+    export(Model.load(saved), load_encoder(saved, args.encoder_weights), fast, args.out)
     print(f"{printable(str(args.out))}\t{args.out.stat().st_size / 1e6:.0f} MB")
     return 0

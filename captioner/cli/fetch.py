@@ -8,8 +8,8 @@ from pathlib import Path
 from captioner.cli import options
 from captioner.errors import UsageError
 from captioner.formats.checkpoint import Checkpoint
-from captioner.outputs.records import printable
 from captioner.formats.paths import DEFAULT
+from captioner.outputs.records import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

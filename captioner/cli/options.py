@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +99,24 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
         metavar="NAME_OR_PATH",
         help="best (default), soft, hard, a file, or a run's folder",
     )
+
+
+def add_new_checkpoint(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="FILE", help="the new checkpoint")
+    add("--overwrite", action="store_true", help="replace that file if it exists")
+
+
+def check_new_checkpoint(args: argparse.Namespace) -> None:
+    if args.out.suffix != ".safetensors":
+        raise UsageError("--out takes a .safetensors file")
+    if os.path.lexists(args.out) and not args.overwrite:
+        raise UsageError(f"{args.out}: already exists; choose another --out, or add --overwrite")
+
+
+def add_style(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--style", metavar="NAME", help="for best, everyday (default) or coco, as benchmarks write")
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    model_flags = args.checkpoint or args.fast or args.encoder_weights
+    model_flags = args.checkpoint or args.fast is not None or args.encoder_weights
     rules = (
         (not 0 <= args.port <= 65535, f"--port must be from 0 to 65535, not {args.port}"),
         (args.images and not args.review, "--images goes with --review FILE.csv"),

@@ -281,5 +281,7 @@ def load_region(
 
 def _squeezed(photo: Image.Image, size: int, region: Box, resize: str) -> np.ndarray:
     left, top, right, bottom = np.multiply(region, 2 * photo.size).tolist()
-    square = photo.resize((size, size), Image.Resampling[resize.upper()], (left, top, right, bottom))
+    square = photo.resize(
+        (size, size), Image.Resampling[resize.upper()], (left, top, right, bottom)
+    )
     return np.asarray(square)

@@ -112,7 +112,9 @@ class Prompter:
         entries = [*self.lexicon.entries(words)]
         texts = [" ".join(words[places.start : places.stop]) for places, _ in entries]
         things = self.lexicon.things(entries)
-        odds = [(t not in FUNCTION_WORDS) + 3 * thing for t, thing in zip(texts, things, strict=True)]
+        odds = [
+            (t not in FUNCTION_WORDS) + 3 * thing for t, thing in zip(texts, things, strict=True)
+        ]
         if not any(odds):
             return None
         (text,) = rng.choices(texts, odds)

@@ -22,6 +22,9 @@ def generalised(text: Tokenized, lexicon: Lexicon, known: int) -> Tokenized:
         elif first < text.spans[places[0] - 1].stop and places[0]:  # within a copied name
             return text
         else:
-            spans += [range(s.start + shift, s.stop + shift) for s in text.spans[places[0] :][: len(places)]]
+            spans += [
+                range(s.start + shift, s.stop + shift)
+                for s in text.spans[places[0] :][: len(places)]
+            ]
             tokens += own
     return Tokenized(text.words, tokens, spans)

@@ -57,7 +57,9 @@ class Steerer:
         free.append(Ban([tokens for tokens in banned if UNKNOWN not in tokens]))
         stepper, own = self._with_new_words(stepper, (most or math.inf) - needed)
         # The model's own limit leaves room for what is demanded. One more step takes the end token.
-        config = replace(config, max_words=most + 1 if most else config.max_words + max(needed, least))
+        config = replace(
+            config, max_words=most + 1 if most else config.max_words + max(needed, least)
+        )
         rules: list[Filter] = [Force(start), After(len(start), [*free, *own])]
         return beam_search(stepper, config, rules, top, required, bool(most))
 

@@ -82,26 +82,6 @@ def hub_part(name: str, repository: str, revision: str, prefix: str) -> Path:
     )
 
 
-def is_cached(repository: str, revision: str, prefix: str) -> bool:
-    """Whether there is a copy that needs no network. It is quick, so it sums no bytes."""
-    part = part_path(repository, revision, prefix)
-    return bool(_is_sound(part) or _whole(repository, revision) or _whole(repository, "main"))
-
-
-def can_download(name: str, repository: str, revision: str, prefix: str) -> bool:
-    """Whether the server gives the file's header, and the cache can be written."""
-
-    def probe() -> None:
-        _plan(hub.hf_hub_url(repository, HUB_WEIGHTS, revision=revision), prefix)
-        _lock_file(part_path(repository, revision, prefix)).touch()
-
-    try:
-        fetched(probe, name, public_url(repository, revision), "HF_HUB_CACHE")
-    except CaptionerError:
-        return False
-    return True
-
-
 def part_path(repository: str, revision: str, prefix: str) -> Path:
     """In the model's folder of the hub's cache, so that it is moved and deleted with the rest."""
     folder = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repository, repo_type="model"))

@@ -33,11 +33,11 @@ class Comparison:
         self.held_out, self.encoder_weights = held_out, encoder_weights
         self.entries: list[Entry] = []
 
-    def add(self, name: str, model: Model, search: SearchConfig) -> None:
-        encoder = model.checkpoint.encoder
-        alike = [e.held_out for e in self.entries if e.model.checkpoint.encoder == encoder]
-        own = alike[0] if alike else self.held_out.prepared(model, self.encoder_weights)
-        tally = own.scorer.tally(own.predict(model, search, range(len(own))))
+    def add(self, name: str, model: Model, search: SearchConfig, style: str | None = None) -> None:
+        """A model that has no styles writes in its only way."""
+        own = self.held_out.prepared(model, self.encoder_weights)
+        style = style if model.checkpoint.labels.styles else None
+        tally = own.scorer.tally(own.predict(model, search, range(len(own)), style))
         self.entries.append(Entry(name, model, own, search, tally))
 
     def rows(self) -> list[dict[str, Any]]:

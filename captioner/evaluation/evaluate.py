@@ -36,7 +36,8 @@ def evaluate(
     results: PathLike | None = None,
     overwrite: bool = False,
     no_meteor: bool = False,
-    fast: bool = False,
+    style: str | None = None,
+    fast: bool | None = None,
     device: str = "auto",
     encoder_weights: PathLike | None = None,
 ) -> dict[str, Any]:
@@ -46,7 +47,7 @@ def evaluate(
     """
     changes: dict[str, Any]
     changes = {"beam_size": beam_size, "length_penalty": length_penalty, "location": location}
-    for_a_model = changes | {"checkpoint": checkpoint, "fast": fast or None}
+    for_a_model = changes | {"checkpoint": checkpoint, "style": style, "fast": fast or None}
     if predictions is not None and (wrong := [k for k, v in for_a_model.items() if v is not None]):
         raise UsageError(f"--predictions does not go with --{wrong[0].replace('_', '-')}")
     if predictions is not None and boxes and not instance_files(Path(boxes)):
@@ -74,14 +75,16 @@ def evaluate(
     held_out = task.eval_set(split)
     boxed = held_out.read_boxes(Path(boxes), split) if boxes else None
     if model:
+        model.style(style)  # a wrong one is refused before the photos are encoded
         held_out = held_out.prepared(model, encoder_weights, fast)
-        texts = held_out.predict(model, search, range(len(held_out)))
+        texts = held_out.predict(model, search, range(len(held_out)), style)
     else:
         texts = held_out.read_predictions(predictions, hints)
     if results:
         _write_results(Path(results), held_out.results_file(texts))
 
     report = {"split": split, **held_out.facts()} | ({"search": asdict(search)} if model else {})
+    report |= {"style": style} if style else {}
     if labels:
         report |= held_out.label_scores(texts)
     else:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from captioner import files
 from captioner.config import RETIRED, Config
 from captioner.errors import CaptionerError, UsageError
 from captioner.formats import tensors
-from captioner.formats.paths import find_checkpoint, is_exported
+from captioner.formats.paths import find_checkpoint, is_bundled, is_exported
 from captioner.formats.tensors import NEWER, RENAMED_IN_2, Arrays, Format, prefixed, under
 from captioner.text.lexicon import Lexicon
 from captioner.text.tokenizers import SPECIALS, TOKENIZERS, Tokenizer
@@ -86,6 +86,9 @@ class Checkpoint:
             raise UsageError(f"{path}: an exported file can only caption; give the checkpoint")
         with FORMAT.read(path) as (arrays, header):
             checkpoint = cls.parse(arrays, header, path)
+        if is_bundled(path):  # what a user's own model says is up to the user
+            config = checkpoint.config.updated({"search.discreet": True})
+            checkpoint = replace(checkpoint, config=config)
         if task not in (None, checkpoint.config.task):
             raise UsageError(f"{path}: a model for {checkpoint.config.task}, not for {task}")
         return checkpoint

@@ -8,6 +8,7 @@ from captioner.errors import CaptionerError
 
 BEST, STATE, METRICS = "best.safetensors", "state.safetensors", "metrics.jsonl"  # in a run's folder
 DEFAULT = "best"  # of the bundled models
+EARLIER_DEFAULTS = ("ae915bd912a4", "15fbbcd0109f")  # the `file_digest` of each that it replaced
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the bundled models inside the package; a checkout holds them beside it.
@@ -17,6 +18,10 @@ _FOLDERS = (_PACKAGE / "bundled", _PACKAGE.parent / "checkpoints")
 def bundled() -> dict[str, Path]:
     folder = next(filter(Path.is_dir, _FOLDERS), _FOLDERS[0])
     return {path.stem: path for path in sorted(folder.glob("*.safetensors"))}
+
+
+def is_bundled(path: Path) -> bool:
+    return any(path.samefile(own) for own in bundled().values())
 
 
 def is_checkpoint(name: str) -> bool:

@@ -62,10 +62,13 @@ class Retriever(nn.Module):
         for name, table in tables.items():
             self.register_buffer(name, torch.tensor(table), persistent=False)
 
+    def along(self, photos: Tensor) -> Tensor:
+        """The photos' embeddings on the bank's axes: (P, K)."""
+        return (F.normalize(photos.float(), dim=1) - self.centre) @ self.basis.t()
+
     def logits(self, photos: Tensor) -> Tensor:
-        """How like each word is to each photo's embedding: (P, n)."""
-        along = (F.normalize(photos.float(), dim=1) - self.centre) @ self.basis.t() * self.steps
-        return SCALE * along @ self.codes.float().t()
+        """How like each word is to each photo: (P, n)."""
+        return SCALE * (self.along(photos) * self.steps) @ self.codes.float().t()
 
     def forward(self, photos: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A `Prompt`'s names, offers and fits. Each name comes as one and as many."""

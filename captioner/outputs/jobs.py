@@ -18,7 +18,7 @@ from captioner import files
 from captioner.errors import CaptionerError, UsageError, cause
 from captioner.formats.fingerprint import Fingerprint
 from captioner.formats.job_note import Entry, JobNote, ledger_path, note_path, read_ledger
-from captioner.formats.paths import DEFAULT, EARLIER_BEST, bundled, file_digest
+from captioner.formats.paths import DEFAULT, EARLIER_DEFAULTS, bundled, file_digest
 from captioner.outputs import rows
 from captioner.outputs.rows import Content, key
 
@@ -30,15 +30,17 @@ def model_to_resume(path: Path) -> str | None:
     if not (path.exists() and note_path(path).exists()):
         return None
     digest = JobNote.load(note_path(path)).settings.get("checkpoint")
+    if digest in EARLIER_DEFAULTS:
+        return DEFAULT
     for name in bundled():
         if file_digest(name) == digest:
-            return DEFAULT if name == EARLIER_BEST else name
+            return name
     raise UsageError(f"{path}: cannot resume: give the --checkpoint that it began with")
 
 
 def _is_upgrade(before: object, now: object) -> bool:
-    """Whether these digests are of the earlier `best` and of today's."""
-    return before != now and (before, now) == (file_digest(EARLIER_BEST), file_digest(DEFAULT))
+    """Whether these digests are of an earlier `best` and of today's."""
+    return before != now and before in EARLIER_DEFAULTS and now == file_digest(DEFAULT)
 
 
 class Outcome(NamedTuple):
@@ -210,8 +212,8 @@ class Job:
             raise UsageError(f"{self.path}: cannot resume: {error}; {advice}") from None
         self._recall()
         if upgraded and self.done < len(self.images):
-            text = "%s: began with the model that is now %s, and goes on with the new %s"
-            log.warning(text, self.path, EARLIER_BEST, DEFAULT)
+            text = "%s: began with an earlier %s, and goes on with the new one"
+            log.warning(text, self.path, DEFAULT)
 
     def _recall(self) -> None:
         """A row that the ledger lacks is taken to be of the photo as it is now."""

@@ -65,6 +65,8 @@ class Style:
         record = self._fields(result, key)
         if (caption := _of_photo(result)) and caption.region:
             record["region"] = [*map(_short, caption.region)]
+        if caption and caption.kind:
+            record["kind"] = caption.kind
         if self.keywords:
             record["keywords"] = result.keywords
         if self.top > 1:

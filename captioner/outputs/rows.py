@@ -14,7 +14,7 @@ from captioner.outputs.records import csv_cell, unguarded
 
 # Our fields that hold text. A spreadsheet rewrites the others, though nobody has edited them.
 _TEXTS = re.compile(r"caption(_\d+)?|error|keywords|alternatives")
-_OTHERS = ("image", "log_prob", "confidence", "truncated", "words", "region")
+_OTHERS = ("image", "log_prob", "confidence", "truncated", "words", "region", "kind")
 
 
 class Content(NamedTuple):

@@ -30,7 +30,12 @@ def export(model: Model, encoder: Encoder, fast: bool, path: Path) -> None:
     words = [*model.tokenizer.vocabulary]
     if lexicon and model.config.model.names:
         words = [*map(lexicon.spelt, range(2 * len(lexicon.words)))]
-    facts = {"side": str(side), "resize": encoder.config.resize, "end": str(END), "vocabulary": json.dumps(words)}
+    facts = {
+        "side": str(side),
+        "resize": encoder.config.resize,
+        "end": str(END),
+        "vocabulary": json.dumps(words),
+    }
     onnx.helper.set_model_props(whole, facts | exported.packed(model.checkpoint, graphs, whole))
     files.write(path, whole.SerializeToString())
 
@@ -56,7 +61,9 @@ def _joined(
     log_probs, seen, _, *state = parts.step(model.decoder, encoder.grid, *given)
 
     features = _each_photo(writer, graphs["encoder"], np.arange(mask_side(encoder.config) ** 2))
-    told = call(writer, lambda own: [prompt.manner[0].expand(own.shape[0], -1)], [values], [features])
+    told = call(
+        writer, lambda own: [prompt.manner[0].expand(own.shape[0], -1)], [values], [features]
+    )
     told += writer.inline(graphs["offer"], [features]) if "offer" in graphs else []
     first = writer.inline(graphs["start"], [features, *told])
     own_slots, *initial = call(writer, search.start, [*started[-4:]], first[-4:])

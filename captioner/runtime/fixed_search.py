@@ -33,8 +33,14 @@ class FixedSearch:
     def __init__(self, model: Runner, cells: int) -> None:
         self.config, self.cells, self.known = model.config.search, cells, len(model.tokenizer)
         self.places = torch.arange(self.config.max_words + 1)  # the last always holds an end token
-        phrases = (model.tokenizer.encode(own) for own in Steering().forbidden(self.config.discreet))
-        banned = [[START], [UNKNOWN], *sorted(own.tokens for own in phrases if not any(own.unknown))]
+        phrases = (
+            model.tokenizer.encode(own) for own in Steering().forbidden(self.config.discreet)
+        )
+        banned = [
+            [START],
+            [UNKNOWN],
+            *sorted(own.tokens for own in phrases if not any(own.unknown)),
+        ]
         longest = max(map(len, banned))
         self.banned = torch.tensor([[ANY] * (longest - len(own)) + own for own in banned])
 
@@ -72,7 +78,9 @@ class FixedSearch:
             totals.gather(1, picks),
             grown(beams.tokens, last[..., None], now),
             grown(beams.log_probs, picked[..., None], now),
-            grown(beams.maps, seen.flatten(1)[parents].view(-1, width, 1, self.cells), now[:, None]),
+            grown(
+                beams.maps, seen.flatten(1)[parents].view(-1, width, 1, self.cells), now[:, None]
+            ),
         )
         going = (last != END) & (beams.totals > -math.inf)
         return going.any(), *beams, *(part.index_select(0, parents) for part in state)
@@ -83,17 +91,23 @@ class FixedSearch:
 
         def ago(steps: int) -> Tensor:
             """(N, 1). Before the first token stands an end token, from the last place."""
-            return said.index_select(1, torch.where(time < steps, self.places[-1], time - steps).view(1))
+            return said.index_select(
+                1, torch.where(time < steps, self.places[-1], time - steps).view(1)
+            )
 
         begun = ago(0) == END  # true of every row
         for back in range(1, self.banned.shape[1]):
-            begun = begun & ((self.banned[:, -1 - back] == ANY) | (self.banned[:, -1 - back] == ago(back)))
+            begun = begun & (
+                (self.banned[:, -1 - back] == ANY) | (self.banned[:, -1 - back] == ago(back))
+            )
         banned = [torch.where(begun, self.banned[:, -1], START)]
         banned.append(torch.where(time == 0, END, 0 * ago(0) + START))
         if n:
             again = ((self.places < time) & (self.places >= n - 1)).expand_as(said)
             for back in range(1, n):
-                again = again & (said.index_select(1, (self.places - back).clamp(min=0)) == ago(back))
+                again = again & (
+                    said.index_select(1, (self.places - back).clamp(min=0)) == ago(back)
+                )
             banned.append(torch.where(again, said, START))
         tokens = torch.cat(banned, 1)
         return torch.zeros(said.shape[0], words).scatter(1, tokens, 0 * tokens - math.inf)

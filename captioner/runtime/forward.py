@@ -59,7 +59,9 @@ def forward(decoder: Decoder, inputs: Inputs, texts: Sequence[Tokenized], locati
     return Pass(
         tokens=padded(captions.targets),
         mask=padded(captions.real),
-        logits=padded(decoder.logits(mixed, memory.rows(captions.rows))[:, : len(decoder.output_bias)]),
+        logits=padded(
+            decoder.logits(mixed, memory.rows(captions.rows))[:, : len(decoder.output_bias)]
+        ),
         attention=padded(seen.alpha).unflatten(2, memory.shape),
         hidden=padded(hidden),
         context=padded(seen.context),

@@ -24,12 +24,12 @@ from captioner.model.pointer import Pointer
 from captioner.model.speedups import Linear
 from captioner.model.steps import make_decoder
 from captioner.model.tagger import Tagger
+from captioner.model.verifier import Verifier
 from captioner.runtime.grounding import Grounding
 from captioner.runtime.int8 import Int8Encoder
 from captioner.runtime.parts import PARTS
 from captioner.runtime.runner import Runner
 from captioner.runtime.stepper import TorchStepper
-from captioner.model.verifier import Verifier
 from captioner.text.prompts import Prompt
 from captioner.text.tokenizers import START, Tokenized
 
@@ -64,7 +64,13 @@ class Model(Runner):
     def encoding(self, encoder: Encoder, fast: bool) -> Callable[..., Features]:
         """A CPU's bfloat16 is not used, as its rounding changes with the number of photos."""
         on_cpu = self.device.type == "cpu"
-        encode = Int8Encoder(encoder) if fast else encoder.in_float32() if on_cpu else encoder.to(self.device)
+        encode = (
+            Int8Encoder(encoder)
+            if fast
+            else encoder.in_float32()
+            if on_cpu
+            else encoder.to(self.device)
+        )
         return lambda *given: encode(*map(torch.tensor, given))
 
     def stepper(self, inputs: Inputs, location: str, prompt: Prompt) -> TorchStepper:

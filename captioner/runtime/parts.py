@@ -13,7 +13,7 @@ from torch import Tensor
 from captioner.model.decoder import Decoder, Glimpse, State
 from captioner.model.hard import TINY, Locate
 from captioner.model.memory import Features, Inputs, Memory
-from captioner.model.verifier import evidence
+from captioner.model.verifier import grounds
 from captioner.text.prompts import Prompt
 
 Tensors = tuple[Tensor, ...]
@@ -29,7 +29,9 @@ def advance(
     return logits.log_softmax(1, dtype=torch.float32), seen, state
 
 
-def _started(decoder: Decoder, inputs: Inputs, prompt: Prompt | None = None) -> tuple[Memory, State]:
+def _started(
+    decoder: Decoder, inputs: Inputs, prompt: Prompt | None = None
+) -> tuple[Memory, State]:
     """With one row for each input."""
     values = inputs.values if isinstance(inputs, Features) else inputs
     return decoder.start(inputs, torch.arange(values.shape[0], device=values.device), 1, prompt)
@@ -108,7 +110,9 @@ def judge(decoder: Decoder, photos: Features, words: Tensor, log_probs: Tensor) 
 def weigh(decoder: Decoder, photos: Features, words: Tensor, log_probs: Tensor) -> Tensors:
     """What a verifier reads."""
     assert decoder.pointer
-    return evidence(decoder.pointer.retriever, photos, words, log_probs)
+    memory, _ = _started(decoder, photos)
+    expected = decoder.guess(memory.summary, memory.likeness)
+    return grounds(decoder.pointer.retriever, photos.pooled[:, 0], words, log_probs, expected)
 
 
 PARTS: dict[str, Callable[..., Tensors]] = {

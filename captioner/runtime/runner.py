@@ -54,7 +54,9 @@ class Runner(ABC):
         return styles.index(name) if name else 0
 
     def prompt(self, inputs: Inputs, steering: Steering = FREE) -> Prompt:
-        row = manner(len(self.checkpoint.labels.styles), self.style(steering.style), steering.neutral)
+        row = manner(
+            len(self.checkpoint.labels.styles), self.style(steering.style), steering.neutral
+        )
         rows = np.tile(row, (len(inputs), 1))
         if not self.config.model.names:
             return Prompt.plain(rows)
@@ -74,9 +76,13 @@ class Runner(ABC):
         """
         given = steering, self.tokenizer, self.prompt(inputs, steering)
         copies = self.config.model.names
-        steerer = CopyingSteerer(*given, self.lexicon) if self.lexicon and copies else Steerer(*given)
+        steerer = (
+            CopyingSteerer(*given, self.lexicon) if self.lexicon and copies else Steerer(*given)
+        )
         stepper = self.stepper(inputs, config.location, steerer.prompt)
-        found = steerer.search(stepper, config, config.beam_size, [Suppress([UNKNOWN] * (not unknown))])
+        found = steerer.search(
+            stepper, config, config.beam_size, [Suppress([UNKNOWN] * (not unknown))]
+        )
         if steering == FREE:
             found = [*map(self._some, found)]
         found, results = self.judged(inputs, found, steerer.prompt), []

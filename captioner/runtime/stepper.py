@@ -57,7 +57,14 @@ class TorchStepper:
 class SamplingStepper(TorchStepper):
     """For a search of width 1: it samples each token, and writes `draws` captions of each input."""
 
-    def __init__(self, decoder: Decoder, inputs: Inputs, draws: int, temperature: float, prompt: Prompt | None = None) -> None:
+    def __init__(
+        self,
+        decoder: Decoder,
+        inputs: Inputs,
+        draws: int,
+        temperature: float,
+        prompt: Prompt | None = None,
+    ) -> None:
         super().__init__(decoder, inputs, prompt=prompt)
         self.draws, self.temperature = draws, temperature
 

@@ -21,6 +21,8 @@ class Call(BaseModel):
     beam_size: int | None = Field(None, description="The width of the search; 1 is greedy.")
     length_penalty: float | None = Field(None, description="Rank captions by log p / length^X.")
     location: str | None = Field(None, description="likeliest, sample or expectation.")
+    style: str | None = Field(None, description="One of the model's, such as everyday or coco.")
+    neutral: bool = Field(False, description="Use no gendered word.")
     prefix: str | None = Field(None, description="The words that the caption begins with.")
     include: list[str] = Field([], description="Words or phrases that the caption must hold.")
     exclude: list[str] = Field([], description="Words that the caption must not hold.")
@@ -60,6 +62,7 @@ class Beam(BaseModel):
 class Captioned(Beam):
     image: str
     region: list[float] | None = None
+    kind: str | None = Field(None, description="Such as photo, screenshot or chart.")
     alternatives: list[Beam] | None = None
 
 

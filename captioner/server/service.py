@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from captioner.api import Captioner
 
 SEARCH = {"top", "beam_size", "length_penalty", "location"}
+MANNER = {"style", "neutral"}
 STEERING = {"prefix", "include", "exclude", "min_words", "max_words", "region"}
 
 Outcome = Caption | CaptionerError
@@ -104,7 +105,8 @@ class _Work:
     def __call__(self, photos: Sequence[bytes]) -> Iterable[Outcome]:
         if self.text is None:
             return self.model.caption_many(photos, **self.options)
-        explain = partial(self.model.explain, text=self.text, location=self.options.get("location"))
+        how = {name: self.options[name] for name in self.options.keys() & {"location", *MANNER}}
+        explain = partial(self.model.explain, text=self.text, **how)
         return (attempt(explain, photo) for photo in photos)
 
 
@@ -112,7 +114,7 @@ def _work(models: Mapping[str, "Captioner"], call: Call) -> _Work:
     name = call.checkpoint or next(iter(models))
     if name not in models:
         raise HTTPException(404, f"no checkpoint {name} is loaded, only {', '.join(models)}")
-    options = call.model_dump(include=SEARCH | STEERING, exclude_defaults=True)
+    options = call.model_dump(include=SEARCH | MANNER | STEERING, exclude_defaults=True)
     if call.text is not None and (idle := sorted(options.keys() & {"top", *STEERING})):
         raise UsageError(f"text follows one caption, so takes no {' or '.join(idle)}")
     if call.region is not None:

@@ -45,12 +45,16 @@ class EvalSet(ABC):
     @abstractmethod
     def __len__(self) -> int: ...
 
-    def prepared(self, model: Model, encoder_weights: PathLike | None, fast: bool = False) -> Self:
+    def prepared(
+        self, model: Model, encoder_weights: PathLike | None, fast: bool | None = None
+    ) -> Self:
         """With its inputs as this model takes them."""
         return self
 
     @abstractmethod
-    def predict(self, model: Model, search: SearchConfig, items: Sequence[int]) -> list[str]:
+    def predict(
+        self, model: Model, search: SearchConfig, items: Sequence[int], style: str | None = None
+    ) -> list[str]:
         """The best caption or translation of each item."""
 
     @abstractmethod

@@ -24,6 +24,7 @@ from captioner.data.feature_cache import FeatureCache
 from captioner.data.fetching import in_any_order, part_of
 from captioner.data.inputs import CachedFeatures, InputSet, Pixels
 from captioner.data.instances import read_instances
+from captioner.data.prompting import Prompter
 from captioner.data.readers.layouts import read_datasets
 from captioner.data.readers.texts import Scene, read_texts, share_out
 from captioner.data.regions import Region
@@ -41,12 +42,11 @@ from captioner.runtime.distributed import ALONE, World
 from captioner.runtime.int8 import Int8Encoder
 from captioner.runtime.model import load_encoder
 from captioner.tasks.base import NO_EXTRAS, Corpus, Extras, Task, fingerprint
+from captioner.tasks.labels import gathered
 from captioner.tasks.photo_set import PhotoSet
 from captioner.tasks.word_bank import Sources, make_lexicon
-from captioner.text.tokenizers import Tokenized, Tokenizer
 from captioner.text.people import guesses
-from captioner.tasks.labels import gathered
-from captioner.data.prompting import Prompter
+from captioner.text.tokenizers import Tokenized, Tokenizer
 from captioner.text.words import fold
 
 log = logging.getLogger(__name__)
@@ -130,7 +130,9 @@ class Captioning(Task):
                     together = [caption[: config.data.max_words] for caption in together]
                     read = [*map(tokenizer.encode, together)]
                     looks, framed = box_targets(read, boxed, encoder.grid), [t.framed for t in read]
-                    examples.append(Example(i, framed, weights, looks, things, together, style, **notes))
+                    examples.append(
+                        Example(i, framed, weights, looks, things, together, style, **notes)
+                    )
         record = self.record(photos=len(inputs), captions=sum(len(e.captions) for e in examples))
         if count := sum(len(example.targets) for example in examples):
             record["words_with_boxes"] = count
@@ -145,7 +147,9 @@ class Captioning(Task):
         if lexicon and texts and photos is not None:
             pairs = [paired[photo.path] for photo in inputs.photos]
             styles = [_place(style, labels) for _, style in told]
-            stand_ins = make_stand_ins(texts, pairs, photos, tokenizer, lexicon, config.data, styles)
+            stand_ins = make_stand_ins(
+                texts, pairs, photos, tokenizer, lexicon, config.data, styles
+            )
             record |= {"text_data": [path.name for path in extras.texts], "texts": len(stand_ins)}
             log.info("%d captions have no photos", len(stand_ins))
         stored = parent.encoder_weights if parent else {}

@@ -33,6 +33,7 @@ from captioner.metrics.grounding import category_scores, grounding_scores
 from captioner.metrics.labels import share_named
 from captioner.metrics.meteor import meteor as meteor_score
 from captioner.metrics.wording import wording
+from captioner.runtime.engine import is_fast
 from captioner.runtime.int8 import Int8Encoder
 from captioner.runtime.model import Model, load_encoder
 from captioner.tasks.base import EvalSet, Labelled, search_batches
@@ -55,7 +56,6 @@ class PhotoSet(EvalSet):
     inputs: InputSet | None = None  # once it is `prepared`
     encoder: Encoder | None = None  # if the inputs are pixels
     encoder_name: str = ""
-    style: str | None = None  # that the model is to write in
 
     def __post_init__(self) -> None:
         self.left_out = max(0, self.listed - len(self.photos))
@@ -67,20 +67,25 @@ class PhotoSet(EvalSet):
     def __len__(self) -> int:
         return len(self.photos)
 
-    def prepared(self, model: Model, encoder_weights: PathLike | None, fast: bool = False) -> Self:
+    def prepared(
+        self, model: Model, encoder_weights: PathLike | None, fast: bool | None = None
+    ) -> Self:
         loaded = load_encoder(model.checkpoint, encoder_weights)
+        fast = is_fast(model.checkpoint, fast, model.device.type == "cpu")
         encoder = Int8Encoder(loaded) if fast else loaded.to(model.device)
         features = FeatureCache(encoder, encoder.cache_identity()).features(self.photos)
         name = loaded.config.name + " int8" * fast
         return replace(self, photos=features.photos, inputs=features, encoder_name=name)
 
     @torch.no_grad()
-    def predict(self, model: Model, search: SearchConfig, items: Sequence[int]) -> list[str]:
+    def predict(
+        self, model: Model, search: SearchConfig, items: Sequence[int], style: str | None = None
+    ) -> list[str]:
         assert self.inputs
         captions = []
         for batch in ahead(self.inputs.batch, search_batches(items, search), depth=1):
             features = self.encoder(batch) if self.encoder else batch
-            found = model.write(features, search, steering=Steering(style=self.style))
+            found = model.write(features, search, steering=Steering(style=style))
             captions += [model.tokenizer.join(text.words) for ((_, text),) in found]
         return captions
 

@@ -93,12 +93,16 @@ class SentenceSet(EvalSet):
     def __len__(self) -> int:
         return len(self.pairs)
 
-    def prepared(self, model: Model, encoder_weights: PathLike | None, fast: bool = False) -> Self:
+    def prepared(
+        self, model: Model, encoder_weights: PathLike | None, fast: bool | None = None
+    ) -> Self:
         if fast:
             raise UsageError("--fast speeds up the photo encoder, and this model translates")
         return self
 
-    def predict(self, model: Model, search: SearchConfig, items: Sequence[int]) -> list[str]:
+    def predict(
+        self, model: Model, search: SearchConfig, items: Sequence[int], style: str | None = None
+    ) -> list[str]:
         texts: dict[int, str] = {}
         for batch in search_batches(sorted(items, key=lambda i: len(self.sources[i])), search):
             results = translations(model, [self.sources[item] for item in batch], search)

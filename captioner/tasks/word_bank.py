@@ -69,7 +69,9 @@ def make_lexicon(
     }
     old = [*parent.words] if parent else []
     names = [*listed] or [*old, *senses]
-    senses = {word: own for word, own in senses.items() if word in known or word in (listed or senses)}
+    senses = {
+        word: own for word, own in senses.items() if word in known or word in (listed or senses)
+    }
     words, fresh = [*dict.fromkeys([*vocabulary, *names])], len(SPECIALS)
     new = [*dict.fromkeys([*old, *words[fresh:]])][len(old) :]
     if new:
@@ -85,7 +87,11 @@ def make_lexicon(
     if parent:
         kept = [number for number, word in enumerate(old) if word in numbers]
         own = [numbers[old[number]] for number in kept]
-        codes[own], roles[own], prior[own] = parent.codes[kept], parent.roles[kept], parent.prior[kept]
+        codes[own], roles[own], prior[own] = (
+            parent.codes[kept],
+            parent.roles[kept],
+            parent.prior[kept],
+        )
         for number in kept:  # a kind that has left the list gives way to its own
             higher = (numbers[old[k]] for k in parent.kinds(number)[1:] if old[k] in numbers)
             parents[numbers[old[number]]] = next(higher, -1)

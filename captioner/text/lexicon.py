@@ -131,7 +131,9 @@ class Lexicon:
         if text in self.numbers:
             return self.numbers[text]
         one = self._number(text)
-        return one + len(self.words) if one != UNKNOWN and plural(self.words[one]) == text else UNKNOWN
+        return (
+            one + len(self.words) if one != UNKNOWN and plural(self.words[one]) == text else UNKNOWN
+        )
 
     def entries(self, words: Sequence[str]) -> Iterator[tuple[range, int]]:
         """Cut a caption into the longest entries: each one's places, and its number."""

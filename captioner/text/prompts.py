@@ -54,7 +54,9 @@ class Prompt(NamedTuple):
     def candidates(self, photo: int, lexicon: Lexicon | None) -> list[str]:
         """Each one's text; "" for an empty place or a name that only the user knows."""
         pairs = zip(self.names[photo].tolist(), self.offers[photo].tolist(), strict=True)
-        return [lexicon.spelt(n) if lexicon and offer and n != UNKNOWN else "" for n, offer in pairs]
+        return [
+            lexicon.spelt(n) if lexicon and offer and n != UNKNOWN else "" for n, offer in pairs
+        ]
 
 
 def manner(styles: int, style: int = 0, neutral: bool = False) -> np.ndarray:

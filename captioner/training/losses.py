@@ -139,7 +139,12 @@ class Objective(nn.Module):
         if decoder.tagger and batch.labels and isinstance(batch.inputs, Features):
             pairs = zip(decoder.tagger(batch.inputs), batch.labels, strict=True)
             loss = loss - memory.by_row(torch.stack([(a * b).sum(1) for a, b in pairs]).sum(0))
-        if config.grounder and decoder.grounder and batch.quiz and isinstance(batch.inputs, Features):
+        if (
+            config.grounder
+            and decoder.grounder
+            and batch.quiz
+            and isinstance(batch.inputs, Features)
+        ):
             found = decoder.grounder(batch.inputs, batch.quiz.words)
             loss = loss + config.grounder * memory.by_row(grounder_loss(found, batch.quiz))
         if self.hard:

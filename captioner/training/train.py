@@ -38,7 +38,7 @@ def train(
     wordnet: PathLike | None = None,
     names: PathLike | None = None,
     style: str | Iterable[str] = (),
-    fast: bool = False,
+    fast: bool | None = None,
     limit: int | None = None,
     images: PathLike | None = None,
     image_column: str | None = None,
@@ -56,7 +56,7 @@ def train(
         "encoder": {"name": encoder, "weights": encoder_weights and os.fspath(encoder_weights)},
         "model": {"attention": attention},
         "train": {"epochs": epochs, "batch_size": batch_size, "lr": lr, "seed": seed},
-        "data": {"limit": limit, "source": source, "target": target, "fast": fast or None},
+        "data": {"limit": limit, "source": source, "target": target, "fast": fast},
     }
     settings = {key: value for key, value in flatten(flags).items() if value is not None}
     settings |= _settings(set)

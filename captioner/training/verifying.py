@@ -1,0 +1,99 @@
+"""Fitting a verifier to verdicts on a model's captions. The decoder stays as it is."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import itemgetter
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from captioner.data.dataset import Photo
+from captioner.decoding.search import Hypothesis
+from captioner.decoding.verdicts import tables
+from captioner.files import PathLike
+from captioner.formats.checkpoint import Checkpoint
+from captioner.model.memory import Features
+from captioner.model.packing import pack
+from captioner.model.verifier import Grounds, Verifier
+from captioner.runtime.model import Model
+from captioner.tasks.photo_set import PhotoSet
+from captioner.text.words import given_words
+from captioner.training.losses import log_likelihoods
+
+PHOTOS_AT_ONCE = 32
+STEPS, BATCH, RATE, DECAY = 1200, 256, 0.004, 0.3
+
+
+def with_verifier(
+    model: Model,
+    verdicts: Mapping[Path, Mapping[str, bool]],
+    encoder_weights: PathLike | None = None,
+    fast: bool | None = None,
+) -> Checkpoint:
+    listed = [Photo(path, (*own,), "val", path.name) for path, own in verdicts.items()]
+    judged = PhotoSet(listed).prepared(model, encoder_weights, fast)
+    usable = [verdicts[photo.path][text] for photo in judged.photos for text in photo.captions]
+    model.decoder.verifier = fitted(weighed(model, judged), torch.tensor(usable).float())
+    saved = model.snapshot()
+    config = saved.config.updated({"model.verifier": True})
+    return replace(saved, config=config, training={**saved.training, "verdicts": len(usable)})
+
+
+def weighed(model: Model, judged: PhotoSet) -> Grounds:
+    """With one row for each caption of each photo."""
+    assert judged.inputs
+    rows: list[Sequence[Tensor]] = []
+    for first in range(0, len(judged), PHOTOS_AT_ONCE):
+        items = range(len(judged))[first : first + PHOTOS_AT_ONCE]
+        captions, features = [judged.photos[i].captions for i in items], judged.inputs.batch(items)
+        assert isinstance(features, Features)
+        found = model.run("weigh", features, *_followed(model, features, captions))
+        places = [(p, r) for p, own in enumerate(captions) for r in range(len(own))]
+        rows += [[torch.from_numpy(part[place]) for part in found] for place in places]
+    return Grounds(
+        *(torch.nn.utils.rnn.pad_sequence([*own], True) for own in zip(*rows, strict=True))
+    )
+
+
+@torch.no_grad()
+def _followed(
+    model: Model, features: Features, captions: Sequence[Sequence[str]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `tables` that a search would have made, had it written these captions."""
+    decoder, prompt, split = model.decoder, model.prompt(features), model.tokenizer.split
+    texts = [
+        [model.read(given_words(text, split), prompt.map(itemgetter([p]))) for text in own]
+        for p, own in enumerate(captions)
+    ]
+    packed = pack([[text.framed for text in own] for own in texts])
+    locate = decoder.locator(model.config.search.location)
+    run = decoder(features, packed, locate, prompt.map(torch.tensor))
+    log_probs, unused = log_likelihoods(decoder, run, packed)[0][:, 0].numpy(), np.zeros(0)
+
+    def said(tokens: list[int], own: np.ndarray) -> Hypothesis:
+        return Hypothesis(tokens, own[:-1], unused, unused, float(own.sum()), False)
+
+    found = [
+        [said(text.tokens, log_probs[packed.steps(p, r)]) for r, text in enumerate(own)]
+        for p, own in enumerate(texts)
+    ]
+    return tables(found, prompt, len(model.tokenizer))
+
+
+def fitted(grounds: Grounds, usable: Tensor) -> Verifier:
+    """By maximum likelihood. The same verdicts always give the same verifier."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        verifier = Verifier()
+        optimizer = torch.optim.AdamW(verifier.parameters(), RATE, weight_decay=DECAY)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, RATE, STEPS)
+        for rows in torch.randint(len(usable), (STEPS, min(BATCH, len(usable)))):
+            chances = verifier(*(part[rows] for part in grounds)).exp()
+            optimizer.zero_grad()
+            F.binary_cross_entropy(chances, usable[rows]).backward()
+            optimizer.step()
+            schedule.step()
+    return verifier.eval()
