@@ -53,7 +53,7 @@ class Steerer:
         spare = sum(len(own.words) - len(own.tokens) for own in (self.prefix, *self.phrases))
         least, most = steering.min_words - spare, steering.max_words and steering.max_words - spare
         banned = (self.tokenizer.encode(own).tokens for own in steering.forbidden(config.discreet))
-        free = [*standard_filters(config, self.tokenizer), *filters, MinLength(least)]
+        free: list[Filter] = [*standard_filters(config, self.tokenizer), *filters, MinLength(least)]
         free.append(Ban([tokens for tokens in banned if UNKNOWN not in tokens]))
         stepper, own = self._with_new_words(stepper, (most or math.inf) - needed)
         # The model's own limit leaves room for what is demanded. One more step takes the end token.

@@ -76,7 +76,7 @@ class Steering:
         return cls(start, tuple(kept), tuple(banned), *limits, style, bool(neutral))
 
     def forbidden(self, discreet: bool) -> list[Phrase]:
-        """What is excluded, and what a neutral or discreet caption lacks unless the user says it."""
+        """What is excluded, and what a neutral or discreet caption lacks unless demanded."""
         unsaid = [*((word,) for word in GENDERED if self.neutral), *(GUESSING if discreet else ())]
         demanded = [own for own in (self.prefix, *self.include) if own]
         free = (own for own in unsaid if not any(within(own, other) for other in demanded))

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from captioner.text.english import COLOURS, FUNCTION_WORDS, SIZES, plurals
+from captioner.text.english import COLOURS, FUNCTION_WORDS, plurals
 from captioner.text.words import folded_words
+
+SIZES = {"big", "large", "great", "giant", "huge", "small", "little", "tiny", "lesser", "miniature"}
 
 SHORTEST = 3  # letters
 

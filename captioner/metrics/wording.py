@@ -5,9 +5,14 @@ from collections.abc import Sequence
 from itertools import combinations, pairwise
 from statistics import fmean
 
-from captioner.text.english import COLOURS, FUNCTION_WORDS, LINKS
+from captioner.text.english import COLOURS, FUNCTION_WORDS
 from captioner.text.words import folded_words
 
+# They leave a caption hanging. Those such as "by" and "over" can end one.
+LINKS = frozenset(
+    {"a", "an", "the", "his", "its", "their", "and", "or", "while", "is", "are"}
+    | {"at", "for", "from", "in", "into", "near", "next", "of", "on", "onto", "to", "with"}
+)
 ARTICLES = frozenset({"a", "an", "the", "his", "her", "its", "their"})
 TELLING = ("another", "other", "the")  # they say that it is a second thing, or the same one again
 NO_NOUN = COLOURS | FUNCTION_WORDS

@@ -15,11 +15,12 @@ class Tagger(nn.Module):
 
     def __init__(self, feature_size: int, kinds: int, tags: int) -> None:
         super().__init__()
+        self.width = feature_size
         self.read = nn.Sequential(Dropout(0.1), Linear(feature_size, SIZE), Dropout(0.1))
         self.kind, self.tag = Linear(SIZE, max(kinds, 1)), Linear(SIZE, max(tags, 1))
 
     def forward(self, photos: Features) -> tuple[Tensor, Tensor]:
         """log p(kind), (P, kinds), and the log of each tag's share of the photo's, (P, tags)."""
         whole = (photos.pooled if photos.pooled.shape[1] else photos.cells).float().mean(1)
-        hidden = self.read(SCALE * F.layer_norm(whole, [self.read[1].in_features]))
+        hidden = self.read(SCALE * F.layer_norm(whole, [self.width]))
         return self.kind(hidden).float().log_softmax(1), self.tag(hidden).float().log_softmax(1)

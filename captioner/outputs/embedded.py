@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 import chardet
 from PIL import Image, IptcImagePlugin
 from PIL.ExifTags import IFD, Base
+from PIL.ImageFile import ImageFile
 
 from captioner.data.images import opened
 from captioner.outputs.packet import DESCRIPTION, SUBJECT, Packet
@@ -98,7 +100,7 @@ def _iptc(image: Image.Image) -> Found:
         extra = b"\xff\xed" + (len(segment) + 2).to_bytes(2) + segment
         Image.new("L", (1, 1)).save(file, "JPEG", extra=extra)
         image = Image.open(file)
-    datasets = IptcImagePlugin.getiptcinfo(image) or {}
+    datasets = IptcImagePlugin.getiptcinfo(cast(ImageFile, image)) or {}
     for number, key in IPTC.items():
         found = datasets.get((2, number)) or []
         yield key, [*map(_text, filter(None, found if isinstance(found, list) else [found]))]

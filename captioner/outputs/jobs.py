@@ -114,7 +114,8 @@ class Job:
 
     def renew(self, outcomes: Sequence[Outcome]) -> None:
         """Of `unfinished` photos. Their outdated rows are replaced where they stand."""
-        entries, texts = [], {}
+        entries = []
+        texts: dict[tuple[str, Content], str] = {}
         for outcome in outcomes:
             image, old, new = outcome.image, self._entries[outcome.image], self._entry(outcome)
             if not self._is_outdated(image):

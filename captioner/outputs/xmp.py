@@ -49,7 +49,7 @@ class XmpSidecars:
         for sidecar in sidecars.values():
             _follow(_described(sidecar), inside)
         words = {*folded_words(given)}
-        named = [(word,) for word in keywords if {*folded_words(word)} <= words]
+        named: list[Tag] = [(word,) for word in keywords if {*folded_words(word)} <= words]
         tags = [tag for packet in (*sidecars.values(), inside) for tag in packet.tags()]
         texts = {key: [each.theirs(key) for each in sidecars.values()] for key in CAPTIONS}
         for path, sidecar in sidecars.items():
@@ -63,7 +63,7 @@ class XmpSidecars:
 
     def _existing(self, photo: Path) -> dict[Path, Packet]:
         """The photo's sidecars under either habit's name, `dog.jpg.xmp` and `dog.xmp`."""
-        found = {}
+        found: dict[Path, Packet] = {}
         for stem in (photo, photo.with_suffix("")):
             for path in (Path(f"{stem}.xmp"), Path(f"{stem}.XMP")):
                 if not path.exists() or any(map(path.samefile, (photo, *found))):

@@ -125,9 +125,12 @@ class Runner(ABC):
         return self.judged(one, [found], prompt)[0][0], text
 
     def read(self, words: Sequence[str], prompt: Prompt | None = None) -> Tokenized:
-        """A given caption, as the decoder follows it. It copies what one photo's `prompt` offers."""
-        offered = (prompt.candidates(0, self.lexicon), prompt.offers[0]) if prompt else ((), ())
-        text = copied(words, *offered, self.tokenizer)
+        """A given caption, as the decoder follows it. It copies what a `prompt` offers."""
+        text = self.tokenizer.encode(words)
+        if prompt:
+            text = copied(
+                words, prompt.candidates(0, self.lexicon), prompt.offers[0], self.tokenizer
+            )
         return generalised(text, self.lexicon, len(self.tokenizer)) if self.lexicon else text
 
     def ground_one(

@@ -163,7 +163,7 @@ class Captioning(Task):
     def _with_texts(
         self, train: list[Photo], val: list[Photo], extras: Extras
     ) -> tuple[list[Photo], list[tuple[Scene, str]]]:
-        """The training photos with the captions that the texts add, and the scenes with no photo."""
+        """The training photos with the captions that the texts add, and the other scenes."""
         held_out = [*(photo for photo in self.dataset.photos if photo.split != "train"), *val]
         texts = []
         for path, style in zip(extras.texts, extras.styles or repeat(""), strict=False):
@@ -173,7 +173,7 @@ class Captioning(Task):
         return train, texts
 
     def _by_style(self, photo: Photo, labels: Labels) -> dict[int, list[list[str]]]:
-        found = defaultdict(list)
+        found: dict[int, list[list[str]]] = defaultdict(list)
         for style, captions in photo.by_style().items():
             found[_place(style, labels)] += self._captions(captions)
         return found

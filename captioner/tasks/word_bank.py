@@ -53,7 +53,7 @@ def make_lexicon(
     embed: WordEncoder,
     width: int,
     photos: np.ndarray,
-    sources: Sources = Sources(),  # noqa: B008
+    sources: Sources = Sources(),
     parent: Lexicon | None = None,
 ) -> Lexicon:
     """`photos` are unit embeddings. A `parent` keeps all that it has, and gains the new words."""

@@ -15,6 +15,10 @@ FUNCTION_WORDS = frozenset(
     whilst with within without do does doing wear wears wearing""".split()  # noqa: SIM905
 )
 DETERMINERS = frozenset({"a", "an", "the", "his", "her", "its", "their", "some", "two", "three"})
+COLOURS = frozenset(
+    {"black", "white", "gray", "grey", "brown", "red", "orange", "yellow", "green", "blue"}
+    | {"purple", "pink", "silver", "gold", "golden", "tan", "beige"}
+)
 BEFORE_A_NAME = ("with", "at", "near", "by", "beside", "behind", "past", "toward", "towards")
 # They have plurals, yet call for another noun after them.
 NO_THING = {"group", "couple", "crowd", "pair", "bunch", "green", "orange", "white", "black"}

@@ -55,8 +55,8 @@ _HEALTH = """disabled handicap handicapped crippled cripple blind deaf retarded 
     midget dwarf pregnant drunk addict"""
 _POVERTY = """homeless poor poorly beggar beggars begging panhandler hobo bum vagrant slum slums
     peasant prison prisoner prisoners inmate criminal thug slave slaves terrorist"""
-_LOOKS = """fat obese overweight chubby heavyset heavy-set plump skinny muscular ugly attractive sexy
-    gay lesbian"""
+_LOOKS = """fat obese overweight chubby heavyset heavy-set plump skinny muscular ugly attractive
+    sexy gay lesbian"""
 _UNDRESS = """naked nude topless shirtless bare-chested barechested undressed unclothed half-naked
     scantily underwear underpants undergarment undergarments panties bra lingerie thong briefs
     breast breasts boobs cleavage nipple crotch butt buttocks ass sex"""
@@ -67,7 +67,8 @@ _OF_A_PERSON = _words(
     """black white brown dark colored american british english french german irish italian russian
     spanish heavy thin slim big pretty beautiful"""
 )
-GUESSING = frozenset(product(_OF_A_PERSON, PERSONS)) | {("no", "shirt"), ("bare", "chest")}
+GUESSING: set[tuple[str, ...]] = {*product(_OF_A_PERSON, PERSONS)}
+GUESSING |= {("no", "shirt"), ("bare", "chest")}
 GUESSING |= {("without", "a", "shirt"), ("no", "clothes"), ("shirt", "off"), ("dark", "skin")}
 GUESSING |= {(word,) for word in GUESSES}
 
@@ -89,7 +90,7 @@ def neutral(words: Sequence[str]) -> list[str]:
 
 
 def named(words: Sequence[str], name: str, other: str) -> list[str] | None:
-    """A training caption with a proper name put in, or two of them; None if it has no place for one.
+    """A training caption with one proper name put in, or two; None if it has no place for one.
 
     A name takes the place of a person, follows a pet, and otherwise tells where the photo is.
     """

@@ -14,8 +14,15 @@ from captioner.formats.recipe import load_recipe
 from captioner.model.family import annotation_width, design
 
 # Of the model's and the encoder's settings, those that may differ from the starting model's.
-FREE = ("model.dropout", "model.channel_dropout", "model.word_dropout", "encoder.weights")
-FREE += ("encoder.resize", "model.names", "model.verifier")
+FREE = (
+    "model.dropout",
+    "model.channel_dropout",
+    "model.word_dropout",
+    "encoder.weights",
+    "encoder.resize",
+    "model.names",
+    "model.verifier",
+)
 
 
 class Given(NamedTuple):
