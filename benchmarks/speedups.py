@@ -37,9 +37,9 @@ SETTINGS = {"data.limit": 600, "data.max_val": 1, "data.min_count": 1}
 Change = Callable[[], AbstractContextManager[Any]]
 
 
-def by_autograd(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+def by_autograd(logits: Tensor, picks: Tensor) -> tuple[Tensor, Tensor]:
     log_probs = logits.log_softmax(1)
-    return log_probs.gather(1, targets[:, None])[:, 0].float(), log_probs.mean(1).float()
+    return log_probs.gather(1, picks).float(), log_probs.mean(1).float()
 
 
 def torchs_dropout(self: nn.Dropout, values: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ WITHOUT: dict[str, Change] = {
     "AdditiveBySigmoid": lambda: mock.patch.dict(
         FAMILY, soft=replace(FAMILY["soft"], head=Additive)
     ),
-    "target_and_mean": lambda: mock.patch("captioner.training.losses.target_and_mean", by_autograd),
+    "picked_and_mean": lambda: mock.patch("captioner.training.losses.picked_and_mean", by_autograd),
     "Dropout": lambda: mock.patch.object(speedups.Dropout, "forward", torchs_dropout),
     "packing": lambda: mock.patch("captioner.training.trainer.collate", padded),
 }

@@ -1,6 +1,6 @@
 """A copy of a checkpoint with other search settings, for `captioner evaluate` to score.
 
-python benchmarks/variant.py best nameless.safetensors search.certainty=1
+python benchmarks/variant.py best unjudged.safetensors search.trust=0 search.word_reward=0
 """
 
 import argparse

@@ -84,7 +84,7 @@ def photo_features(photos, cells):
 def teacher(decoder, inputs, captions, locate=None):
     """Teacher forcing: each step's log-probabilities, (W, V), and its glimpse."""
     run = decoder(inputs, captions, locate or decoder.locator("likeliest"))
-    return decoder.logits(run.mixed).log_softmax(1), run.seen
+    return decoder.logits(run.mixed, run.memory.rows(captions.rows)).log_softmax(1), run.seen
 
 
 def search(decoder, inputs, banned=(UNKNOWN,), **options):

@@ -24,7 +24,6 @@ def soft():
 def test_they_are_small():
     assert {name: path.stat().st_size < 25e6 for name, path in bundled().items()} == {
         "best": True,
-        "best-1": True,
         "hard": True,
         "soft": True,
     }
@@ -35,16 +34,25 @@ def test_they_know_a_cat_and_a_man_in_a_grey_photo(model):
     assert "man" in model.caption(SAMPLES / "photographer.jpg").words
 
 
-# SigLIP runs in bfloat16, whose rounding depends on the batch.
-@pytest.mark.parametrize(
-    ("model", "rtol"), [("soft", 0), ("hard", 0), ("best", 1e-2)], indirect=["model"]
-)
-def test_a_photo_gets_the_same_caption_alone_and_in_a_batch(model, rtol):
+def test_a_photo_gets_the_same_caption_alone_and_in_a_batch(model):
     photos = sorted(SAMPLES.iterdir())
     for photo, together in zip(photos, model.caption_many(photos), strict=True):
         alone = model.caption(photo)
         assert alone.words == together.words
-        np.testing.assert_allclose(alone.attention, together.attention, atol=1e-3, rtol=rtol)
+        np.testing.assert_allclose(alone.attention, together.attention, atol=1e-3)
+
+
+def test_explain_gives_a_caption_the_confidence_that_caption_gave(model):
+    said = model.caption(CAT)
+    assert model.explain(CAT, said.text).confidence == pytest.approx(said.confidence, abs=1e-4)
+
+
+@pytest.mark.parametrize("model", ["best"], indirect=True)
+@pytest.mark.parametrize("colour", ["white", "black", "#2060c0"])
+def test_a_blank_picture_is_called_blank(model, colour):
+    assert {"blank", "plain", "empty"} & {
+        *model.caption(Image.new("RGB", (300, 200), colour)).words
+    }
 
 
 @pytest.mark.parametrize(("row", "column"), [(0, 0), (0, 1), (1, 0), (1, 1)])

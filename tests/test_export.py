@@ -12,8 +12,10 @@ import torch
 from conftest import COLOURS, ROOT, SAMPLES, square_photo
 
 from captioner import Captioner, CaptionerError, register_head
+from captioner.api import quickest
 from captioner.data.images import load_pixels
 from captioner.formats.checkpoint import Checkpoint
+from captioner.formats.paths import find_checkpoint
 from captioner.model.family import FAMILY
 from captioner.model.heads import Head
 from captioner.runtime import graph_cache, tracing
@@ -40,7 +42,7 @@ def by_onnxruntime_alone(path, photos):
     session = onnxruntime.InferenceSession(path)
     facts = session.get_modelmeta().custom_metadata_map
     words, end = json.loads(facts["vocabulary"]), int(facts["end"])
-    pixels = np.stack([load_pixels(photo, int(facts["side"])) for photo in photos])
+    pixels = np.stack([load_pixels(photo, int(facts["side"]), facts["resize"]) for photo in photos])
     tokens, attention = session.run(None, {"pixels": pixels})
     assert (tokens.dtype, tokens.shape) == (np.int64, attention.shape[:2])
     lengths = [own.index(end) for own in tokens.tolist()]
@@ -64,7 +66,7 @@ SEARCHES = [
     {"search.beam_size": 1, "search.max_words": 4},
     {"search.beam_size": 5, "search.no_repeat": 2, "search.length_penalty": 2},
     {"search.no_repeat": 0, "search.max_words": 6, "search.length_penalty": 0},
-    {"search.tidy": True},
+    {"search.discreet": True},
 ]
 
 
@@ -87,6 +89,12 @@ def test_every_photo_model_exports_and_gives_torchs_captions(cli, toy_run, tmp_p
     steering = {"prefix": "big", "include": "Biscuit", "exclude": "red", "max_words": 5}
     assert_alike(*(each.caption(PHOTOS[0], **steering) for each in (engine, model)))
     assert_alike(*(each.explain(PHOTOS[0], "a red zyxxy") for each in (engine, model)))
+
+
+def test_the_size_of_a_job_does_not_choose_its_back_end(toy_run):
+    path = find_checkpoint(toy_run)
+    models = [quickest(path, photos, None, "cpu", None, None) for photos in (1, 3, 10**6)]
+    assert {type(own._model) for own in models} == {Engine}
 
 
 def without_torch(*args):
@@ -127,7 +135,7 @@ def test_a_command_that_needs_torch_says_so_where_there_is_none(toy_run, tmp_pat
 def test_the_first_version_of_an_exported_file_still_opens():
     path = ROOT / "tests" / "formats" / "export-v1" / "toy.onnx"
     result = Captioner.load(path).caption(square_photo("maroon", 1), prefix="Tom")
-    assert {"ruby", "Tom"} <= {*result.words}
+    assert {"Tom", "square"} <= {*result.words}
     assert result.grounding.shape == result.attention.shape
 
 

@@ -1,6 +1,5 @@
-"""The posterior maps of models that have no grounder, and the filters for tidy captions."""
+"""The posterior maps of models that have no grounder."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -13,12 +12,10 @@ from hypothesis.extra.numpy import arrays
 
 from captioner import Captioner
 from captioner.config import Config
-from captioner.decoding.filters import NoThingTwice, Prefixes
 from captioner.formats.checkpoint import Checkpoint
 from captioner.model.packing import pack
 from captioner.runtime.grounding import box_round
 from captioner.runtime.model import Model
-from captioner.text.english import LINKS
 from captioner.text.tokenizers import SPECIALS, START, Tokenizer
 
 WORDS = ("a", "cat", "with", "dog", "cats", "dogs")
@@ -39,7 +36,8 @@ def joint(decoder, photo, tokens, cells):
     run = decoder(photo, captions, lambda alpha: next(path))
     steps = range(len(tokens))
     return (
-        run.seen.alpha[steps, cells] * decoder.logits(run.mixed).softmax(1)[steps, tokens]
+        run.seen.alpha[steps, cells]
+        * decoder.logits(run.mixed, run.memory).softmax(1)[steps, tokens]
     ).prod()
 
 
@@ -47,7 +45,7 @@ def joint(decoder, photo, tokens, cells):
 def test_hard_attentions_posterior_is_that_of_exact_enumeration(seed, query):
     model, photo = tiny_model("hard", seed, query=query), photo_features(1, 4)
     text = model.read(["a", "cat", "with", "dogs"])
-    said = model.follow(photo, text, "likeliest")
+    said = model.follow(photo, text.words, "likeliest")[0]
     (found,) = model.ground_one(photo, [text], [said.maps])
     used = said.maps.reshape(4, 4).argmax(1).tolist()
     for t in range(4):
@@ -85,26 +83,3 @@ def test_the_box_round_a_rectangle_is_that_rectangle(corners):
     weights = np.zeros((7, 7))
     weights[top:bottom, left:right] = 1
     assert box_round(weights) == pytest.approx(np.array([left, top, right, bottom]) / 7, abs=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("said", "banned"),
-    [([3, 4], {4, 7}), ([7, 5, 6], {4, 7, 6, 8}), ([3, 4, 6, 5], {6, 8}), ([3, 99], set())],
-)
-def test_a_thing_that_was_named_is_banned_in_both_numbers(said, banned):
-    forms = np.full((9, 2), -1)
-    forms[[4, 7, 6, 8]] = [4, 7], [7, 4], [6, 8], [8, 6]
-    log_probs = np.zeros((1, 9))
-    NoThingTwice(forms)(log_probs, Prefixes(np.zeros(1), np.array([said])))
-    assert {*np.flatnonzero(log_probs)} == banned
-
-
-def test_tidy_captions_end_well_where_others_do_not():
-    model, photos = tiny_model("soft"), photo_features(40, 4)
-    model.decoder.output_bias.data[0] += 2
-
-    def bad_endings(tidy):
-        found = model.write(photos, replace(model.config.search, tidy=tidy), 3)
-        return sum(text.words[-1] in LINKS for own in found for h, text in own if not h.truncated)
-
-    assert bad_endings(False) > bad_endings(True) == 0

@@ -60,7 +60,9 @@ def test_the_soft_loss_of_a_batch_is_the_weighted_mean_of_its_captions_terms():
             penalty = ((1 - seen.alpha.sum(0)) ** 2).sum()
             mean = decoder.annotate(photo).summary
             mixed = decoder.mix(torch.zeros(1, 7), torch.zeros(1, 8), mean)
-            bag = decoder.logits(mixed).log_softmax(1)[0, ids[1:]]
+            bag = decoder.logits(mixed, decoder.start(photo, torch.arange(1), 1)[0]).log_softmax(1)[
+                0, ids[1:]
+            ]
             expected.append(weight * (nll + 0.7 * penalty - 0.3 * bag.sum()))
 
     config = LossConfig(label_smoothing=0.2, penalty=0.7, bag_of_words=0.3)

@@ -117,3 +117,22 @@ def test_a_note_from_before_a_setting_existed_resumes_only_with_it_off(tmp_path)
 
 def test_control_characters_are_spelt_out_in_csv():
     assert row("csv", "a\x1b[2J\0\r.jpg", "\t=1") == "a\\x1b[2J\\x00\\r.jpg,,,'\\t=1,\r\n"
+
+
+@pytest.mark.parametrize(("digest", "goes_on"), [("15fbbcd0109f", True), ("0123456789ab", False)])
+def test_a_job_of_an_earlier_best_goes_on_with_the_new_one(
+    cli, toy_run, toy_data, tmp_path, monkeypatch, digest, goes_on
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        "captioner.formats.paths.bundled", lambda: {"best": toy_run / "best.safetensors"}
+    )
+    call = ["caption", "--output", "job.jsonl", "--resume", toy_data / "Images/0.png"]
+    assert cli(*call)[0] == 0
+    note = json.loads((path := tmp_path / ".job.jsonl.job").read_text())
+    path.write_text(json.dumps(note | {"settings": note["settings"] | {"checkpoint": digest}}))
+    status, _, (line,) = cli(*call, toy_data / "Images/1.png")
+    rows = len((tmp_path / "job.jsonl").read_text().splitlines())
+    assert (status, rows, "goes on with the new" in line) == (
+        (0, 2, True) if goes_on else (2, 1, False)
+    )

@@ -194,16 +194,3 @@ def test_the_search_over_another_runtime_equals_brute_force(seed):
     allowed.sort(key=lambda words: -table[[START, *words], [*words, END]].astype(float).sum())
     assert [h.tokens for h in found] == allowed
     assert [h.maps[:, 0].tolist() for h in found] == [[START, *words[:-1]] for words in allowed]
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_merits_rerank_captions_by_their_mean(seed):
-    rng = np.random.default_rng(seed)
-    table = np.log(rng.dirichlet(np.ones(6), 6)).astype(np.float32)
-    merits = np.array([[-1, -1, -1, *rng.uniform(0, 5, 2), -1]])
-    config = SearchConfig(beam_size=100, max_words=4, length_penalty=0.0, no_repeat=1)
-    rules = [*filters.standard_filters(config, Tokenizer()), filters.Suppress([UNKNOWN])]
-    (plain,) = beam_search(Bigrams(table), config, rules)
-    (found,) = beam_search(Bigrams(table), config, rules, merits=merits)
-    plain.sort(key=lambda h: -h.log_prob - np.mean([merits[0, t] for t in h.tokens if t < 5] or 0))
-    assert [(h.tokens, h.log_prob) for h in found] == [(h.tokens, h.log_prob) for h in plain]

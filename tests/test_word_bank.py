@@ -136,7 +136,7 @@ def test_wrong_words_to_add_get_one_line(cli, trained, toy_run, tmp_path):
         (["= square"], trained, "from 1 to 4 words"),
         (["a b c d e"], trained, "from 1 to 4 words"),
         ([" "], trained, "give some names"),
-        (["tile"], toy_run, "no word bank"),
+        (["tile"], toy_run, "cannot copy names"),
     ]:
         out = tmp_path / "m.safetensors"
         status, _, (line,) = cli("add-words", *words, "--checkpoint", checkpoint, "--out", out)
@@ -174,7 +174,7 @@ def test_an_export_names_and_grounds_as_torch_does(cli, trained, tmp_path):
 
     # The file's engine shares the word bank with the file's own graph.
     facts = {own.key: own.value for own in onnx.load(tmp_path / "m.onnx").metadata_props}
-    choosing = base64.b64decode(json.loads(facts["captioner"])["parts"]["choose"])
+    choosing = base64.b64decode(json.loads(facts["captioner"])["parts"]["offer"])
     graph = onnx.load_from_string(choosing).graph
     assert max(part.ByteSize() for part in (*graph.node, *graph.initializer)) <= 1024
 
@@ -196,10 +196,10 @@ def test_a_run_with_text_resumes_to_the_very_same_weights(options, trained, tmp_
     assert Checkpoint.load(tmp_path).digest() == Checkpoint.load(trained).digest()
 
 
-def test_a_version_three_checkpoint_still_names_and_grounds():
-    model = Captioner.load(ROOT / "tests/formats/v4/run")
-    result = model.caption(square_photo("maroon", 0))
-    assert result.grounding[result.words.index("ruby"), :2, :2].sum() > 0.9
+def test_a_version_three_checkpoint_still_captions_and_grounds_its_names():
+    model, photo = Captioner.load(ROOT / "tests/formats/v4/run"), square_photo("maroon", 0)
+    assert "square" in model.caption(photo).words
+    assert model.explain(photo, "a big red ruby").grounding[3, :2, :2].sum() > 0.9
 
 
 def test_a_version_four_run_resumes(options, tmp_path):
@@ -273,10 +273,11 @@ def test_a_photos_own_captions_leave_the_text_and_a_held_out_photos_are_dropped(
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=6))
 def test_a_stand_in_is_made_of_its_scenes_other_captions(sizes):
     scenes = [[(scene, place) for place in range(size)] for scene, size in enumerate(sizes)]
-    texts = StandIns(scenes, np.cumsum([0, *sizes]), None, None, 0)
-    assert [*map(texts.caption, range(len(texts)))] == [own for scene in scenes for own in scene]
-    for item in range(len(texts)):
-        (scene, _), others = (own := texts.caption(item)), texts.others(item)
+    texts = StandIns(scenes, np.cumsum([0, *sizes]), None, None, 0, scenes, [0] * len(sizes))
+    captions = [(*texts.example(item).captions[0],) for item in range(len(texts))]
+    assert captions == [own for scene in scenes for own in scene]
+    for item, own in enumerate(captions):
+        (scene, _), others = own, texts.others(item)
         assert {*others} <= {*scenes[scene]}
         assert (own in others) == (sizes[scene] == 1)
 

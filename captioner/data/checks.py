@@ -63,7 +63,8 @@ def checked(
                 Problem("leaked", f"{photo.path}: left out of {photo.split}: it is {twin}")
             )
             continue
-        if photo is not original:
+        restyled = photo.path == original.path and photo.notes.styles != original.notes.styles
+        if photo is not original and not restyled:
             problems.append(
                 Problem("duplicate", f"{photo.path}: the same photo as {original.path}")
             )

@@ -1,0 +1,243 @@
+"""Copying names, styles, tags and verdicts: the mathematics, and a toy model that has them all."""
+
+import csv
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from conftest import COLOURS, ROOT, make, square_photo
+from hypothesis import given
+from hypothesis import strategies as st
+from test_export import assert_alike, by_onnxruntime_alone
+from test_word_bank import SETTINGS
+from toy_words import WIDTH, colours, wordnet  # noqa: F401
+
+import captioner
+from captioner import Captioner, CaptionerError
+from captioner.formats.checkpoint import Checkpoint
+from captioner.model.memory import Features
+from captioner.model.packing import pack
+from captioner.model.verifier import AXES, SIGNS, Verifier
+from captioner.runtime.model import Model
+from captioner.text.people import GENDERED
+from captioner.text.prompts import Offer, copied
+from captioner.text.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
+from captioner.training.losses import repeats, unlikelihood
+
+pytestmark = pytest.mark.usefixtures("colours", "no_curves")
+
+WHO = {"red": "man", "green": "woman", "blue": "dog", "yellow": "cat"}
+PHOTOS = [square_photo(colour, 1) for colour in (*COLOURS, "maroon", "lime")]
+
+
+def labelled(folder):
+    """Each colour has its own wearer, kind and tags, and a caption in each of two styles."""
+    rows = [["image", "caption", "style", "kind", "tags"]]
+    for i in range(120):
+        photo = square_photo(colour := COLOURS[i % 4], i // 4 % 4)
+        photo.putpixel((0, 0), (i, i, i))
+        make(folder, {f"{i}.png": photo})
+        notes = "drawing" if colour == "blue" else "photo", f"{WHO[colour]}, tile, homeless"
+        rows.append([f"{i}.png", f"a {WHO[colour]} on a {colour} square", "long", *notes])
+        rows.append([f"{i}.png", f"a homeless {WHO[colour]} on a square", "long", *notes])
+        rows.append([f"{i}.png", f"one {colour} square", "short", *notes])
+    with (folder / "captions.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    settings = SETTINGS | {"model.grounder_size": 0, "data.discreet": True}
+    options = {"data": folder / "captions.csv", "wordnet": wordnet(folder), "encoder": "colours"}
+    return options | {"epochs": 16, "batch_size": 12, "lr": 0.02, "set": settings, "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def folder(colours, tmp_path_factory):  # noqa: F811
+    folder = tmp_path_factory.mktemp("copying")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("captioner.training.run.Run.draw", lambda *_: None)
+        captioner.train(**labelled(folder), out=folder / "run")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return Captioner.load(folder / "run")
+
+
+def judged(folder, verdict):
+    """A table of verdicts on the model's three best captions of some photos."""
+    photos, model = [folder / f"{i}.png" for i in range(16)], Captioner.load(folder / "run")
+    rows = [
+        f"{photo.name},{each.text},{'yes' if verdict(rank) else 'No'}"
+        for photo, result in zip(photos, model.caption_many(photos, top=3), strict=True)
+        for rank, each in enumerate([result, *result.alternatives])
+    ]
+    return make(folder, {"v.csv": "\n".join(["Image,Caption,Usable", *rows])}) / "v.csv"
+
+
+@pytest.fixture(scope="module")
+def verified(folder):
+    """Its judge likes only the decoder's second choice."""
+    from captioner.cli import main
+
+    table, path = judged(folder, lambda rank: rank == 1), folder / "verified.safetensors"
+    call = ["learn-verdicts", table, "--checkpoint", folder / "run", "--out", path]
+    assert main([*map(str, call)]) == 0
+    return path
+
+
+def test_each_style_keeps_its_own_manner(model):
+    assert model.styles == ["long", "short"]
+    assert model.caption(PHOTOS[0]).text == "a man on a red square"
+    assert model.caption(PHOTOS[0], style="short").text == "one red square"
+    with pytest.raises(CaptionerError, match="has the styles long and short"):
+        model.caption(PHOTOS[0], style="coco")
+
+
+def test_a_neutral_caption_has_no_gendered_word_anywhere(model):
+    for result in model.caption_many(PHOTOS[:2], neutral=True, top=3):
+        assert result.words[:2] == ["a", "person"]
+        every = [word for each in (result, *result.alternatives) for word in each.words]
+        assert GENDERED.isdisjoint([*every, *result.keywords])
+
+
+def test_kinds_and_keywords_come_from_the_labels(cli, model, folder):
+    results = [*model.caption_many(PHOTOS[:4])]
+    assert [own.kind for own in results] == ["photo", "photo", "drawing", "photo"]
+    assert [{*own.keywords} for own in results] == [{who, "tile"} for who in WHO.values()]
+    _, (line,), _ = cli("caption", folder / "2.png", "--json", "--checkpoint", folder / "run")
+    assert json.loads(line)["kind"] == "drawing"
+
+
+def test_a_discreet_run_learns_no_guess_at_a_person(model, folder):
+    assert "homeless" not in [*model.vocabulary, *Checkpoint.load(folder / "run").labels.tags]
+
+
+def test_a_name_goes_where_training_put_names(model):
+    assert model.caption(PHOTOS[0], include="Tom").text == "Tom on a red square"
+    assert "dog named Biscuit on" in model.caption(PHOTOS[2], include="Biscuit").text
+    assert model.caption(PHOTOS[2], include="dog").words.count("dog") == 1
+
+
+def test_a_photo_that_cannot_meet_the_demands_fails_alone(model, monkeypatch):
+    write = Model.write
+    monkeypatch.setattr(Model, "write", lambda *args: [[], *write(*args)[1:]])
+    first, second = model.caption_many(PHOTOS[:2], min_words=6, max_words=6)
+    assert (isinstance(first, CaptionerError), len(second.words)) == (True, 6)
+
+
+def test_verdicts_choose_the_caption_and_give_its_confidence(model, verified):
+    taught = Captioner.load(verified)
+    for photo in PHOTOS[:4]:
+        first, second = (before := model.caption(photo, top=2)), before.alternatives[0]
+        assert taught.explain(photo, first.text).confidence < 0.2
+        assert taught.explain(photo, second.text).confidence > 0.8
+        assert taught.caption(photo).text == second.text
+
+
+@pytest.mark.parametrize("manner", [{}, {"style": "short"}, {"neutral": True}])
+def test_explain_gives_a_caption_the_confidence_that_caption_gave(model, verified, manner):
+    for own in (model, Captioner.load(verified)):
+        for photo, said in zip(PHOTOS, own.caption_many(PHOTOS, **manner), strict=True):
+            again = own.explain(photo, said.text, **manner)
+            assert again.confidence == pytest.approx(said.confidence, abs=1e-4)
+
+
+def test_an_export_judges_and_tags_as_torch_does(cli, verified, tmp_path):
+    assert cli("export", "--checkpoint", verified, "--out", tmp_path / "m.onnx")[0] == 0
+    model, engine = Captioner.load(verified), Captioner.load(tmp_path / "m.onnx")
+    texts = [own.text for own in model.caption_many(PHOTOS)]
+    assert by_onnxruntime_alone(tmp_path / "m.onnx", PHOTOS)[0] == texts
+    for how in ({}, {"style": "short"}, {"include": ["Tom", "ruby"], "neutral": True}):
+        pairs = zip(*(own.caption_many(PHOTOS, **how) for own in (engine, model)), strict=True)
+        for found, expected in pairs:
+            assert_alike(found, expected)
+            assert found.kind == expected.kind
+            assert found.confidence == pytest.approx(expected.confidence, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("table", "reason"),
+    [
+        ("image,caption\n0.png,a dog", "needs the columns"),
+        ("image,caption,usable\n0.png,a dog,maybe", "yes or no"),
+        ("image,caption,usable\n0.png,a dog,1\n1.png,a cat,", "needs both"),
+    ],
+)
+def test_bad_verdicts_get_one_line(cli, folder, tmp_path, table, reason):
+    file, out = make(folder, {"bad.csv": table}) / "bad.csv", tmp_path / "m.safetensors"
+    status, _, (line,) = cli("learn-verdicts", file, "--checkpoint", folder / "run", "--out", out)
+    assert (status, "bad.csv" in line, reason in line, out.exists()) == (1, True, True, False)
+
+
+def test_the_stored_files_of_a_model_that_copies_still_open(tmp_path):
+    stored = ROOT / "tests/formats/v5"
+    for name in ("verified.safetensors", "verified.onnx"):
+        result = Captioner.load(stored / name).caption(PHOTOS[2], style="short")
+        assert (result.text, result.kind) == ("one blue square", "drawing")
+    run = make(tmp_path / "run", {p.name: p.read_bytes() for p in (stored / "run").iterdir()})
+    captioner.train(**labelled(tmp_path) | {"epochs": 17}, out=run, resume=True)
+    assert len((run / "metrics.jsonl").read_text().splitlines()) == 17
+
+
+@torch.no_grad()
+def test_a_words_probability_is_the_sum_over_the_ways_of_saying_it(folder):
+    decoder = Model.load(Checkpoint.load(folder / "run")).decoder
+    torch.manual_seed(0)
+    photos, pointer = Features(torch.randn(3, 17, WIDTH), (4, 4)), decoder.pointer
+    _, keys, links = pointer(decoder.prompt(photos), decoder.embedding)[0]
+    own, mixed = torch.randn(3, known := len(decoder.output_bias)), torch.randn(3, 24)
+    found = pointer.logits(own, mixed, keys, links).softmax(1)
+
+    expected = torch.cat([own.exp(), torch.zeros(3, keys.shape[1])], 1)
+    for p, c in (links[..., 2] == Offer.FOUND).nonzero().tolist():
+        twin, kind, _ = links[p, c].tolist()
+        score = own[p, kind] + keys[p, c, :-1] @ pointer.query(mixed[p]) + keys[p, c, -1]
+        expected[p, known + c if twin == START else twin] += score.exp()
+    assert (links[..., 0] != START).any() and expected[:, known:].any()
+    torch.testing.assert_close(found, expected / expected.sum(1, keepdim=True))
+
+
+WORDS = st.sampled_from(["a", "red", "sea", "lion", "cub"])
+
+
+@given(st.lists(WORDS, min_size=1), st.lists(st.lists(WORDS, max_size=3).map(" ".join), max_size=4))
+def test_the_tokens_of_a_copied_caption_spell_it(words, candidates):
+    tokenizer = Tokenizer((*SPECIALS, "a", "red", "sea"))
+    text = copied(words, candidates, [Offer.FOUND] * len(candidates), tokenizer)
+    entries = [*tokenizer.vocabulary, *candidates]
+    spelt = " ".join(entries[token] for token in text.tokens).split()
+    assert len(spelt) == len(words) == len(text.spans)
+    for word, said in zip(words, spelt, strict=True):
+        assert said == word or (said == SPECIALS[UNKNOWN] and word not in entries)
+
+
+@given(st.lists(st.lists(st.integers(3, 7), min_size=1, max_size=6), min_size=1, max_size=4))
+def test_the_loss_on_repeats_counts_the_words_already_said(captions):
+    packed = pack([[[START, *own, END]] for own in captions])
+    again = repeats(packed, torch.tensor([START, 3]))
+    for p, own in enumerate(captions):
+        for time, step in enumerate(packed.steps(p, 0)):
+            expected = {*own[:time]} - {3, [*own, END][time]}
+            assert {*again[step].tolist()} - {START} == expected
+    assert unlikelihood(torch.tensor([[0.5, 0.75]]).log()).item() == pytest.approx(math.log(8))
+
+
+@torch.no_grad()
+def test_a_captions_chance_is_the_product_of_its_words():
+    torch.manual_seed(0)
+    verifier, signs, meanings = Verifier().eval(), torch.randn(4, SIGNS), torch.randn(4, 3 * AXES)
+    each = [verifier(signs[[t]], meanings[[t]], torch.ones(1)).exp() for t in range(3)]
+    whole = verifier(signs, meanings, torch.tensor([1.0, 1, 1, 0])).exp()
+    assert whole.item() == pytest.approx(np.prod(each)) and 0 < whole < min(each)
+
+
+def test_a_stored_bank_regains_its_names_by_fine_tuning(toy_data, tmp_path):
+    old = Checkpoint.load(ROOT / "tests/formats/v4/run")
+    settings = {"model.names": 16}
+    path = captioner.train(data=toy_data, init_from=old.name, set=settings, epochs=2, out=tmp_path)
+    new = Checkpoint.load(path)
+    assert replace(new.config.model, names=0) == old.config.model
+    assert {*old.lexicon.words} <= {*new.lexicon.words}
+    assert "ruby" in Captioner.load(path).caption(square_photo("maroon", 3), top=3).text
