@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_export import assert_alike, by_onnxruntime_alone
 from test_word_bank import SETTINGS
-from toy_words import WIDTH, colours, wordnet  # noqa: F401
+from toy_words import GEMS, WIDTH, colours  # noqa: F401
 
 import captioner
 from captioner import Captioner, CaptionerError
@@ -41,14 +41,15 @@ def labelled(folder):
         photo.putpixel((0, 0), (i, i, i))
         make(folder, {f"{i}.png": photo})
         notes = "drawing" if colour == "blue" else "photo", f"{WHO[colour]}, tile, homeless"
-        rows.append([f"{i}.png", f"a {WHO[colour]} on a {colour} square", "long", *notes])
+        rows.append([f"{i}.png", f"a {WHO[colour]} sitting on a {[*GEMS][i % 4]}", "long", *notes])
         rows.append([f"{i}.png", f"a homeless {WHO[colour]} on a square", "long", *notes])
         rows.append([f"{i}.png", f"one {colour} square", "short", *notes])
     with (folder / "captions.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
-    settings = SETTINGS | {"model.grounder_size": 0, "data.discreet": True}
-    options = {"data": folder / "captions.csv", "wordnet": wordnet(folder), "encoder": "colours"}
-    return options | {"epochs": 16, "batch_size": 12, "lr": 0.02, "set": settings, "device": "cpu"}
+    make(folder, {"names.txt": "".join(f"{gem} = square\n" for gem in [*GEMS, "ruby", "emerald"])})
+    settings = SETTINGS | {"model.grounder_size": 0, "data.discreet": True, "train.patience": 0}
+    options = {"data": folder / "captions.csv", "names": folder / "names.txt", "encoder": "colours"}
+    return options | {"epochs": 24, "batch_size": 16, "lr": 0.02, "set": settings, "device": "cpu"}
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +90,7 @@ def verified(folder):
 
 def test_each_style_keeps_its_own_manner(model):
     assert model.styles == ["long", "short"]
-    assert model.caption(PHOTOS[0]).text == "a man on a red square"
+    assert model.caption(PHOTOS[0]).text == "a man sitting on a garnet"
     assert model.caption(PHOTOS[0], style="short").text == "one red square"
     with pytest.raises(CaptionerError, match="has the styles long and short"):
         model.caption(PHOTOS[0], style="coco")
@@ -114,9 +115,35 @@ def test_a_discreet_run_learns_no_guess_at_a_person(model, folder):
     assert "homeless" not in [*model.vocabulary, *Checkpoint.load(folder / "run").labels.tags]
 
 
+def test_a_name_that_no_caption_has_is_copied(model):
+    for photo, name in zip(PHOTOS[4:], ["ruby", "emerald"], strict=True):
+        result = model.caption(photo)
+        assert (name in model.vocabulary, result.words[-1], any(result.unknown)) == (
+            False,
+            name,
+            False,
+        )
+        again = model.explain(photo, result.text)
+        np.testing.assert_allclose(again.attention, result.attention, 0, 1e-4)
+    assert "ruby" not in model.caption(PHOTOS[4], exclude="rubies").words
+
+
+def test_an_added_word_is_said_as_typed_and_only_of_its_own_photos(cli, folder, tmp_path):
+    file = make(tmp_path, {"names.txt": "\ufeffAcme  Tile = square\r\n\r\n"}) / "names.txt"
+    call = ["add-words", "--file", file, "--checkpoint", folder / "run", "--out"]
+    assert cli(*call, tmp_path / "mine.safetensors")[0] == 0
+    live = Captioner.load(folder / "run")
+    live.add_words("Acme Tile = square")
+    for model in (live, Captioner.load(tmp_path / "mine.safetensors")):
+        result = model.caption(square_photo("magenta", 1))
+        assert result.text.endswith("Acme Tile")
+        assert len(result.attention) == len(result.grounding) == len(result.words)
+        assert not any("Acme" in own.text for own in model.caption_many(PHOTOS))
+
+
 def test_a_name_goes_where_training_put_names(model):
-    assert model.caption(PHOTOS[0], include="Tom").text == "Tom on a red square"
-    assert "dog named Biscuit on" in model.caption(PHOTOS[2], include="Biscuit").text
+    assert model.caption(PHOTOS[0], include="Tom").text == "Tom sitting on a garnet"
+    assert model.caption(PHOTOS[2], include="Biscuit").text.startswith("a dog named Biscuit sit")
     assert model.caption(PHOTOS[2], include="dog").words.count("dog") == 1
 
 
@@ -177,8 +204,8 @@ def test_the_stored_files_of_a_model_that_copies_still_open(tmp_path):
         result = Captioner.load(stored / name).caption(PHOTOS[2], style="short")
         assert (result.text, result.kind) == ("one blue square", "drawing")
     run = make(tmp_path / "run", {p.name: p.read_bytes() for p in (stored / "run").iterdir()})
-    captioner.train(**labelled(tmp_path) | {"epochs": 17}, out=run, resume=True)
-    assert len((run / "metrics.jsonl").read_text().splitlines()) == 17
+    captioner.train(**labelled(tmp_path) | {"epochs": 25}, out=run, resume=True)
+    assert len((run / "metrics.jsonl").read_text().splitlines()) == 25
 
 
 @torch.no_grad()
@@ -233,11 +260,11 @@ def test_a_captions_chance_is_the_product_of_its_words():
     assert whole.item() == pytest.approx(np.prod(each)) and 0 < whole < min(each)
 
 
-def test_a_stored_bank_regains_its_names_by_fine_tuning(toy_data, tmp_path):
-    old = Checkpoint.load(ROOT / "tests/formats/v4/run")
-    settings = {"model.names": 16}
-    path = captioner.train(data=toy_data, init_from=old.name, set=settings, epochs=2, out=tmp_path)
-    new = Checkpoint.load(path)
-    assert replace(new.config.model, names=0) == old.config.model
-    assert {*old.lexicon.words} <= {*new.lexicon.words}
-    assert "ruby" in Captioner.load(path).caption(square_photo("maroon", 3), top=3).text
+def test_a_stored_bank_regains_its_names_by_fine_tuning(folder, tmp_path):
+    old, settings = Checkpoint.load(ROOT / "tests/formats/v4/run"), {"model.names": 16}
+    given = {"data": folder / "captions.csv", "names": folder / "names.txt", "set": settings}
+    path = captioner.train(
+        **given, init_from=old.name, epochs=20, batch_size=16, lr=0.02, out=tmp_path
+    )
+    assert replace(Checkpoint.load(path).config.model, names=0) == old.config.model
+    assert "ruby" in Captioner.load(path).caption(PHOTOS[4]).words

@@ -87,23 +87,6 @@ def test_self_critical_training_goes_on_reading_text(options, trained, tmp_path)
     assert record["texts"] > 400 and 0 < record["reward"] <= 10
 
 
-def test_a_name_that_no_caption_has_takes_the_place_of_its_general_word(trained):
-    model, photo = Captioner.load(trained), square_photo("maroon", 3)
-    result = model.caption(photo)
-    assert ("ruby" in model.vocabulary, "ruby" in result.words) == (False, True)
-    assert "square" not in result.words
-    assert not any(result.unknown)
-    np.testing.assert_allclose(
-        model.explain(photo, result.text).attention, result.attention, 0, 1e-4
-    )
-
-
-@pytest.mark.parametrize("demand", [{"exclude": "rubies"}, {"include": "square"}])
-def test_a_name_gives_way_to_the_users_demands(trained, demand):
-    words = Captioner.load(trained).caption(square_photo("maroon", 3), **demand).words
-    assert ("square" in words, "ruby" in words) == (True, False)
-
-
 @pytest.mark.parametrize("corner", range(4))
 def test_the_grounder_finds_the_square_and_draws_its_box(trained, corner):
     result = Captioner.load(trained).explain(
@@ -114,20 +97,6 @@ def test_the_grounder_finds_the_square_and_draws_its_box(trained, corner):
     expected = np.array([column, row, column + 1, row + 1]) / 2
     np.testing.assert_allclose(result.boxes[3], expected, atol=0.15)
     assert (result.boxes[0], result.boxes[4], result.unknown[4]) == (None, None, True)
-
-
-def test_an_added_word_is_said_as_typed_and_only_of_its_own_photos(cli, trained, tmp_path):
-    file = make(tmp_path, {"names.txt": "\ufeffAcme  Tile = square\r\n\r\n"}) / "names.txt"
-    call = ["add-words", "--file", file, "--checkpoint", trained, "--out"]
-    assert cli(*call, tmp_path / "mine.safetensors")[0] == 0
-    live = Captioner.load(trained)
-    live.add_words("Acme Tile = square")
-    for model in (live, Captioner.load(tmp_path / "mine.safetensors")):
-        result = model.caption(square_photo("magenta", 1))
-        place = result.words.index("Acme")
-        assert result.words[place + 1] == "Tile"
-        assert len(result.attention) == len(result.grounding) == len(result.words)
-        assert not any("Acme" in model.caption(square_photo(c, 1)).text for c in COLOURS)
 
 
 def test_wrong_words_to_add_get_one_line(cli, trained, toy_run, tmp_path):

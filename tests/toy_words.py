@@ -15,7 +15,13 @@ from captioner.encoders.words import WordEncoder
 
 WIDTH = 12
 AXES = np.linalg.qr(np.sin(np.arange(WIDTH * 3).reshape(WIDTH, 3) ** 2))[0].astype("f")
-NAMED = {"ruby": "maroon", "emerald": "lime", "acme tile": "magenta"}  # and the colour of each
+GEMS = {
+    "garnet": "red",
+    "jade": "green",
+    "sapphire": "blue",
+    "topaz": "yellow",
+}  # and their colours
+NAMED = GEMS | {"ruby": "maroon", "emerald": "lime", "acme tile": "magenta"}
 
 
 class Colours(Encoder):

@@ -1,7 +1,7 @@
 """Training examples with their prompts. Some are rewritten to show what a user may ask for."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,14 @@ HALF_HIDDEN = 150  # uses: a word with so many is hidden half of the time, and a
 NAMES = ("<name>", "<other>")  # no caption holds these
 
 Captions = Sequence[Sequence[str]]  # an empty one is left out
+
+
+def rewritings(captions: Captions, neutral: bool, named: bool) -> Iterator[list[str]]:
+    """The words that a `Prompter` may bring into each caption, which the vocabulary needs too."""
+    for words in captions if neutral or named else ():
+        plain = people.neutral(words) if neutral and people.GENDERED.intersection(words) else []
+        new = {*plain, *(named and people.named(words, *NAMES) or ())} - {*words, *NAMES}
+        yield from [sorted(new)] * bool(new)
 
 
 @dataclass(frozen=True)

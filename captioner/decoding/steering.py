@@ -75,6 +75,10 @@ class Steering:
         limits = int(min_words or 0), max_words and int(most)
         return cls(start, tuple(kept), tuple(banned), *limits, style, bool(neutral))
 
+    def manner(self) -> "Steering":
+        """With no demand for particular words."""
+        return Steering(style=self.style, neutral=self.neutral)
+
     def forbidden(self, discreet: bool) -> list[Phrase]:
         """What is excluded, and what a neutral or discreet caption lacks unless demanded."""
         unsaid = [*((word,) for word in GENDERED if self.neutral), *(GUESSING if discreet else ())]

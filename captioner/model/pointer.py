@@ -74,6 +74,9 @@ class Retriever(nn.Module):
         """A `Prompt`'s names, offers and fits. Each name comes as one and as many."""
         logits, n = self.logits(photos), self.prior.shape[0]
         belief, best = (logits + self.prior).log_softmax(1).topk(self.count)
+        best = torch.where(
+            self.prior[best] > NEVER, best, START
+        )  # a small bank leaves places empty
         own, prior = logits.gather(1, best), self.prior[best]
         gain = own - logits.gather(1, self.kinds[best])
         fits = torch.stack([belief / 3, own / 5 - 2, gain / 5, prior.clamp(max=0) / 2], 2)

@@ -74,11 +74,7 @@ class Runner(ABC):
 
         Only `unknown` allows the unknown token.
         """
-        given = steering, self.tokenizer, self.prompt(inputs, steering)
-        copies = self.config.model.names
-        steerer = (
-            CopyingSteerer(*given, self.lexicon) if self.lexicon and copies else Steerer(*given)
-        )
+        steerer = self._steerer(inputs, steering)
         stepper = self.stepper(inputs, config.location, steerer.prompt)
         found = steerer.search(
             stepper, config, config.beam_size, [Suppress([UNKNOWN] * (not unknown))]
@@ -95,13 +91,19 @@ class Runner(ABC):
                 text = steerer.decode(each.tokens, p)
                 distinct.setdefault((*text.words,), (each, text))
             results.append([*distinct.values()][:top])
-        if copies and steering == Steering(style=steering.style):
+        if self.config.model.names and steering == steering.manner():
             for p, said in enumerate(results):
                 prompt = steerer.prompt.map(itemgetter([p]))
                 for r, (each, text) in enumerate(said):  # so that `follow` gives the same figures
                     if not each.truncated and self.read(text.words, prompt).tokens != text.tokens:
                         said[r] = self.follow(inputs[[p]], text.words, config.location, steering)
         return results
+
+    def _steerer(self, inputs: Inputs, steering: Steering) -> Steerer:
+        given = steering, self.tokenizer, self.prompt(inputs, steering)
+        if self.lexicon and self.config.model.names:
+            return CopyingSteerer(*given, self.lexicon)
+        return Steerer(*given)
 
     def judged(
         self, inputs: Inputs, found: list[list[Hypothesis]], prompt: Prompt
@@ -119,7 +121,7 @@ class Runner(ABC):
         self, one: Inputs, words: Sequence[str], location: str, steering: Steering = FREE
     ) -> Said:
         """What `write` would report of these words."""
-        prompt = self.prompt(one, steering)
+        prompt = self._steerer(one, steering).prompt
         text = self.read(words, prompt)
         found = self._some(follow(self.stepper(one, location, prompt), text.tokens))
         return self.judged(one, [found], prompt)[0][0], text

@@ -24,7 +24,7 @@ from captioner.data.feature_cache import FeatureCache
 from captioner.data.fetching import in_any_order, part_of
 from captioner.data.inputs import CachedFeatures, InputSet, Pixels
 from captioner.data.instances import read_instances
-from captioner.data.prompting import Prompter
+from captioner.data.prompting import Prompter, rewritings
 from captioner.data.readers.layouts import read_datasets
 from captioner.data.readers.texts import Scene, read_texts, share_out
 from captioner.data.regions import Region
@@ -94,7 +94,8 @@ class Captioning(Task):
         told = [(own, style) for scene, style in scenes if (own := self._captions(scene.captions))]
         texts = [own for own, _ in told]
         captions = [*chain(*paired.values(), *texts)]
-        tokenizer = self.extend(parent.tokenizer if parent else None, captions)
+        asked = rewritings(captions, bool(labels.styles), bool(config.model.names))
+        tokenizer = self.extend(parent.tokenizer if parent else None, [*captions, *asked])
         if long := sum(len(caption) > config.data.max_words for caption in captions):
             log.warning("%d captions are cut at data.max_words = %d", long, config.data.max_words)
 
