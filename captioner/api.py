@@ -23,7 +23,7 @@ from captioner.decoding.search import Hypothesis
 from captioner.decoding.steering import Steering
 from captioner.decoding.words import Result, by_word, total
 from captioner.encoders.table import mask_side
-from captioner.errors import CaptionerError, EngineError, UsageError, refuse
+from captioner.errors import CaptionerError, EngineError, UnmetDemands, UsageError, refuse
 from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.paths import DEFAULT, find_checkpoint, is_exported
@@ -271,7 +271,7 @@ class Captioner(_Trained):
                 )
             else:
                 unmet = "the model's words allow no caption that meets all these demands"
-                results.append(UsageError(f"{describe(photos[p].image)}: {unmet}"))
+                results.append(UnmetDemands(f"{describe(photos[p].image)}: {unmet}"))
         return results
 
     def _result(

@@ -19,6 +19,10 @@ def refuse(rules: Iterable[tuple[object, str]]) -> None:
             raise UsageError(message)
 
 
+class UnmetDemands(UsageError):
+    """No caption of one photo can meet the steering, though another photo's may."""
+
+
 class EngineError(CaptionerError):
     """A model's ONNX graphs cannot be built or kept. It may still run on torch."""
 

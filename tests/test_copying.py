@@ -22,6 +22,7 @@ from captioner.model.memory import Features
 from captioner.model.packing import pack
 from captioner.model.verifier import AXES, SIGNS, Verifier
 from captioner.runtime.model import Model
+from captioner.server.review.sheet import read_rows
 from captioner.text.people import GENDERED
 from captioner.text.prompts import Offer, copied
 from captioner.text.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
@@ -169,6 +170,14 @@ def test_explain_gives_a_caption_the_confidence_that_caption_gave(model, verifie
         for photo, said in zip(PHOTOS, own.caption_many(PHOTOS, **manner), strict=True):
             again = own.explain(photo, said.text, **manner)
             assert again.confidence == pytest.approx(said.confidence, abs=1e-4)
+
+
+def test_a_review_goes_by_the_verifiers_confidence(cli, folder, verified, tmp_path):
+    photos, out = [folder / f"{i}.png" for i in range(4)], tmp_path / "c.csv"
+    assert cli("caption", *photos, "--checkpoint", verified, "--output", out)[0] == 0
+    expected = sorted(own.confidence for own in Captioner.load(verified).caption_many(photos))
+    found = [row.confidence for row in read_rows(out, None, [], {})[0]]
+    assert found == pytest.approx(expected, abs=1e-3)
 
 
 def test_an_export_judges_and_tags_as_torch_does(cli, verified, tmp_path):

@@ -139,7 +139,7 @@ def run(args: argparse.Namespace) -> int:
             else:
                 results = _explain_each(model, photos, args.text, location=args.location, **manner)
             for image, result in zip(names, results, strict=True):
-                wrote = []
+                wrote, confidence = [], None
                 if isinstance(result, CaptionerError):
                     log.error("%s", result)
                     failed = True
@@ -147,10 +147,10 @@ def run(args: argparse.Namespace) -> int:
                         gallery.add_error(image, result)
                 else:
                     words = _words(args, job, image, style.text(result))
-                    wrote = _keep(image, result, words, keepers)
+                    wrote, confidence = _keep(image, result, words, keepers), result.confidence
                     failed |= len(wrote) < len(keepers)
                 bar.update()
-                yield Outcome(image, render(image, result), wrote)
+                yield Outcome(image, render(image, result), wrote, confidence)
 
         if job and again:
             for batch in _batches(outcomes(again), RENEWED_AT_ONCE):

@@ -30,7 +30,7 @@ def rewritings(captions: Captions, neutral: bool, named: bool) -> Iterator[list[
     """The words that a `Prompter` may bring into each caption, which the vocabulary needs too."""
     for words in captions if neutral or named else ():
         plain = people.neutral(words) if neutral and people.GENDERED.intersection(words) else []
-        new = {*plain, *(named and people.named(words, *NAMES) or ())} - {*words, *NAMES}
+        new = {*plain, *((named and people.named(words, *NAMES)) or ())} - {*words, *NAMES}
         yield from [sorted(new)] * bool(new)
 
 

@@ -36,6 +36,7 @@ class Entry(BaseModel):
     file: Fingerprint | None
     row: str = ""  # a digest of the row as we wrote it, by which an edit shows
     caption: str = ""
+    confidence: float | None = None  # of that caption, by which a review is ordered
     wrote: list[str] = []  # which of the photo's own files, such as "xmp"
 
     def line(self) -> str:

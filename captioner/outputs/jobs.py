@@ -47,6 +47,7 @@ class Outcome(NamedTuple):
     image: str
     row: str
     wrote: Sequence[str] = ()  # which of the photo's own files
+    confidence: float | None = None
 
 
 class Job:
@@ -140,7 +141,14 @@ class Job:
     def _entry(self, outcome: Outcome) -> Entry:
         image, (caption, digest, _) = outcome.image, rows.content(outcome.row, self.header)
         file = self._files.pop(image, None) or Fingerprint.of(image)
-        return Entry(image=image, file=file, row=digest, caption=caption, wrote=[*outcome.wrote])
+        return Entry(
+            image=image,
+            file=file,
+            row=digest,
+            caption=caption,
+            confidence=outcome.confidence,
+            wrote=[*outcome.wrote],
+        )
 
     def _replace(self, texts: Mapping[tuple[str, Content], str]) -> None:
         with (

@@ -61,16 +61,14 @@ class Model(Runner):
         encoded = [*map(self.checkpoint.source_tokenizer.encode, sentences)]
         return encoded, Sentences([own.tokens for own in encoded]).batch(range(len(encoded)))
 
-    def encoding(self, encoder: Encoder, fast: bool) -> Callable[..., Features]:
+    def placed(self, encoder: Encoder, fast: bool) -> Encoder | Int8Encoder:
         """A CPU's bfloat16 is not used, as its rounding changes with the number of photos."""
-        on_cpu = self.device.type == "cpu"
-        encode = (
-            Int8Encoder(encoder)
-            if fast
-            else encoder.in_float32()
-            if on_cpu
-            else encoder.to(self.device)
-        )
+        if fast:
+            return Int8Encoder(encoder)
+        return encoder.in_float32() if self.device.type == "cpu" else encoder.to(self.device)
+
+    def encoding(self, encoder: Encoder, fast: bool) -> Callable[..., Features]:
+        encode = self.placed(encoder, fast)
         return lambda *given: encode(*map(torch.tensor, given))
 
     def stepper(self, inputs: Inputs, location: str, prompt: Prompt) -> TorchStepper:

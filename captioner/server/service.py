@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from captioner.data.images import describe
 from captioner.data.prefetch import attempt
 from captioner.data.regions import as_region
-from captioner.errors import CaptionerError, UsageError
+from captioner.errors import CaptionerError, UnmetDemands, UsageError
 from captioner.outputs.records import Style
 from captioner.results import Caption
 from captioner.server.batching import Batcher
@@ -124,17 +124,18 @@ def _work(models: Mapping[str, "Captioner"], call: Call) -> _Work:
 
 def _rendered(render: Render, name: str, outcome: Outcome) -> _Row:
     """The batcher calls this in the models' thread, as it must: grounding runs the model."""
-    if isinstance(outcome, UsageError):
+    if isinstance(outcome, UsageError) and not isinstance(outcome, UnmetDemands):
         raise outcome
     if isinstance(outcome, CaptionerError):
         # Their frames hold the photo in a cycle, which only the garbage collector would free.
         outcome.__traceback__ = outcome.__context__ = None
-        return _failed(name, str(outcome).removeprefix(f"{describe(b'')}: "))
+        status = 400 if isinstance(outcome, UnmetDemands) else 422
+        return _failed(name, str(outcome).removeprefix(f"{describe(b'')}: "), status)
     return _Row(200, render(name, outcome))
 
 
-def _failed(name: str, reason: str) -> _Row:
-    return _Row(422, json.dumps(_error_row(name, reason)) + "\n")
+def _failed(name: str, reason: str, status: int = 422) -> _Row:
+    return _Row(status, json.dumps(_error_row(name, reason)) + "\n")
 
 
 async def _unless_abandoned(request: Request, rows: Iterable[Awaitable[_Row]]) -> list[_Row]:

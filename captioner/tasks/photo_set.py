@@ -34,7 +34,6 @@ from captioner.metrics.labels import share_named
 from captioner.metrics.meteor import meteor as meteor_score
 from captioner.metrics.wording import wording
 from captioner.runtime.engine import is_fast
-from captioner.runtime.int8 import Int8Encoder
 from captioner.runtime.model import Model, load_encoder
 from captioner.tasks.base import EvalSet, Labelled, search_batches
 from captioner.text.words import folded_words
@@ -72,7 +71,7 @@ class PhotoSet(EvalSet):
     ) -> Self:
         loaded = load_encoder(model.checkpoint, encoder_weights)
         fast = is_fast(model.checkpoint, fast, model.device.type == "cpu")
-        encoder = Int8Encoder(loaded) if fast else loaded.to(model.device)
+        encoder = model.placed(loaded, fast)
         features = FeatureCache(encoder, encoder.cache_identity()).features(self.photos)
         name = loaded.config.name + " int8" * fast
         return replace(self, photos=features.photos, inputs=features, encoder_name=name)

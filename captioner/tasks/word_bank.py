@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from captioner import files
+from captioner.data.readers.name_lists import read_names
 from captioner.encoders.words import WordEncoder
 from captioner.errors import CaptionerError
 from captioner.model.pointer import Retriever
@@ -41,8 +41,8 @@ class Sources(NamedTuple):
     def listed(self) -> dict[str, str]:
         """Each name, with its kind or ""."""
         try:
-            lines = files.read_text(self.names).lower().splitlines() if self.names else []
-            return dict(name_and_kind(line) for line in lines if line.strip())
+            lines = read_names(self.names) if self.names else []
+            return dict(name_and_kind(line.lower()) for line in lines)
         except ValueError as error:
             raise CaptionerError(f"{self.names}: {error}") from None
 

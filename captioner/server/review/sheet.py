@@ -16,6 +16,7 @@ from captioner.data.readers.locating import Locator
 from captioner.errors import CaptionerError
 from captioner.files import read_text
 from captioner.formats.fingerprint import Fingerprint
+from captioner.formats.job_note import read_ledger
 from captioner.outputs.records import unguarded
 from captioner.outputs.rows import key
 from captioner.text.words import split_words
@@ -90,6 +91,7 @@ def read_rows(
     locator, real = Locator(folder, images and folder), cache(os.path.realpath)
     beams = [column for column in header if re.fullmatch(r"caption\d*", column)]
 
+    rated = {(key(own.image), own.caption): own.confidence for own in read_ledger(path).values()}
     listed = {os.path.join(folder, record["image"]) for record in records}
 
     def locate(name: str) -> str:
@@ -112,7 +114,9 @@ def read_rows(
             rows[photo] = twin._replace(captions=captions)
         else:
             cut, error = record.get("truncated", "").lower(), record.get("error", "")
-            score = _confidence(record)
+            score = _confidence(
+                record, rated.get((key(record["image"]), record["caption"].strip()))
+            )
             rows[photo] = Row(record["image"], photo, captions, score, cut in ("true", "1"), error)
     if not any(map(os.path.isfile, rows)):
         raise CaptionerError(
@@ -153,10 +157,12 @@ def _rank(row: Row) -> tuple[bool, float]:
     return not row.captions, math.inf if row.confidence is None else row.confidence
 
 
-def _confidence(record: dict[str, str]) -> float | None:
+def _confidence(record: dict[str, str], in_ledger: float | None) -> float | None:
     if "confidence" in record and 0 <= (given := _number(record["confidence"])) <= 1:
         return given
-    if (log_prob := _number(record.get("logprob", ""))) <= 0:  # as `Result.confidence` has it
+    if in_ledger is not None:
+        return in_ledger
+    if (log_prob := _number(record.get("logprob", ""))) <= 0:  # as a model with no verifier has it
         text = record["caption"]
         words = text.split() if text.isascii() else split_words(text)  # some scripts have no spaces
         return math.exp(log_prob / (len(words) + 1))
