@@ -78,6 +78,7 @@ class ModelConfig:
     feed_mean: bool = True  # the summary goes to every step, and not only to the first state
     word_bank: Annotated[Count, Field(le=MAX_WIDTH)] = 0  # the width of its codes; 0: none
     names: Annotated[Count, Field(le=256)] = 0  # of the bank's, that each photo may copy
+    eagerness: Weight = 0.0  # outside training, onto the logit of a name, times the belief in it
     grounder_size: Annotated[Count, Field(le=1024)] = 0  # 0: none
     verifier: bool = False  # whether it has learnt from verdicts which captions are usable
     dropout: DropoutRate = 0.3

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from captioner.config import ModelConfig
 from captioner.model.speedups import Linear, autocast
-from captioner.text.english import takes_an
+from captioner.text.english import FUNCTION_WORDS, takes_an
 from captioner.text.lexicon import Lexicon, Role
 from captioner.text.prompts import FITS, Offer, Prompt
 from captioner.text.tokenizers import START, UNKNOWN
@@ -37,6 +37,7 @@ class Retriever(nn.Module):
     twins: Tensor  # (2n,) the token that says the same word, or START
     kinds: Tensor  # (2n,) the token of a more general word, as "bird" is to "bulbul", or UNKNOWN
     forms: Tensor  # (2n, 3) does it take "an", is it a plural, is it several words?
+    grammar: Tensor  # (n, 3) is it a function word, is it "a", is it "an"?
     repeats: Tensor  # (2n,) is it a plural that reads as its singular does?
 
     def __init__(self, lexicon: Lexicon, known: int, count: int) -> None:
@@ -57,6 +58,7 @@ class Retriever(nn.Module):
             "twins": [tokens.get(text.lower(), START) for text in texts],
             "kinds": [*kinds, *(tokens.get(texts[n + kind], kind) for kind in kinds)],
             "forms": np.stack([[*map(takes_an, texts)], many, longer > 0], 1),
+            "grammar": [[text in FUNCTION_WORDS, text == "a", text == "an"] for text in texts[:n]],
             "repeats": [i >= n and text == texts[i - n] for i, text in enumerate(texts)],
         }
         for name, table in tables.items():
@@ -97,7 +99,7 @@ class Candidates(NamedTuple):
 class Pointer(nn.Module):
     def __init__(self, config: ModelConfig, lexicon: Lexicon, known: int, summary: int) -> None:
         super().__init__()
-        size = config.embedding_size
+        size, self.eagerness = config.embedding_size, config.eagerness
         self.retriever = Retriever(lexicon, known, config.names)
         self.from_vector = Linear(len(lexicon.basis), size, bias=False)
         self.from_form = Linear(5, size, bias=False)
@@ -122,7 +124,8 @@ class Pointer(nn.Module):
         fitted = self.from_fit(torch.cat([fits, belief, shared[..., None].float()], 2))
         keys = self.key(torch.cat([embedded, fitted.relu()], 2)).float()
         # Only the names that a user added have a prior above 0.
-        wished = bank.prior[names % bank.prior.shape[0]].clamp(min=0)[..., None] * belief
+        wished = bank.prior[names % bank.prior.shape[0]].clamp(min=0)[..., None]
+        wished = belief * (wished if self.training else wished + self.eagerness)
         keys = torch.cat([keys[..., :-1], keys[..., -1:] + wished - 3], 2)
 
         given = (wanted | proper)[..., None].float()

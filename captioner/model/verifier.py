@@ -14,7 +14,7 @@ from captioner.model.pointer import NEVER, Retriever
 from captioner.model.speedups import Dropout
 from captioner.text.tokenizers import END, START
 
-SIGNS, SIZE = 12, 48
+SIGNS, SIZE = 14, 48
 AXES = 48  # the word bank's first, which are all that a few thousand verdicts can teach
 
 
@@ -56,6 +56,9 @@ def grounds(
     places = real.cumsum(2)
     earlier = places[..., None] > places[..., None, :]
     again = ((numbers[..., None] == numbers[..., None, :]) & earlier).float().amax(3)
+    before = torch.cat([torch.full_like(words[..., :1], START), numbers[..., :-1]], 2)
+    small, article, vowel = bank.grammar[numbers][..., 0], bank.grammar[before], bank.forms[words]
+    clashes = (article[..., 1] & vowel[..., 0]) | (article[..., 2] & ~vowel[..., 0])
     signs = [
         log_probs / 2,
         log_probs.exp(),
@@ -65,9 +68,10 @@ def grounds(
         of_words(expected, words.clamp(max=known - 1)) * ~copied / 4,
         (expected.exp() * expected).sum(1)[:, None, None].expand_as(real) / 2 + 2,
         places / 8,
-        *(own.float() for own in (again, ends, copied, bank.prior[numbers] > NEVER)),
+        3 * again * ~small,
+        3 * clashes.float(),
+        *(own.float() for own in (small, ends, copied, bank.prior[numbers] > NEVER)),
     ]
-    before = torch.cat([torch.full_like(words[..., :1], START), words[..., :-1]], 2)
     scene = F.normalize(bank.along(photos), dim=1)[:, None, None].expand(*words.shape, -1)
     meanings = (bank.vectors(words), bank.vectors(before), scene)
     first = [F.pad(own[..., :AXES], (0, max(0, AXES - len(bank.basis)))) for own in meanings]

@@ -21,6 +21,7 @@ FREE = (
     "encoder.weights",
     "encoder.resize",
     "model.names",
+    "model.eagerness",
     "model.verifier",
 )
 

@@ -106,8 +106,9 @@ class Trainer:
         progress, batches, began = self.progress, self.batches(), time.monotonic()
         unread: list[dict[str, Tensor]] = []
         self.learner.train()
-        # Stand-ins take torch's threads. A second team of those would slow the first on a CPU.
-        left, in_line = batches[progress.batch :], self.corpus.texts and self.device.type == "cpu"
+        # Stand-ins and prompts take torch's threads. A second team would slow the first on a CPU.
+        in_line = (self.corpus.texts or self.corpus.prompter) and self.device.type == "cpu"
+        left = batches[progress.batch :]
         for batch in map(self.load, left) if in_line else ahead(self.load, left, BATCHES_AHEAD):
             epochs_done = progress.epoch + (progress.batch + 0.5) / len(batches)
             unread.append(self.step(batch, epochs_done / self.config.train.epochs))
