@@ -1,6 +1,6 @@
 """Add the labels that a model lacks as words, and count the captions that then say them.
 
-python benchmarks/added_words.py --labels things/labels.csv --others data/coco --fast
+python benchmarks/added_words.py --labels things/labels.csv --others data/coco
 """
 
 import argparse
@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("--labels", type=Path, required=True)
     parser.add_argument("--others", nargs="+", type=Path, required=True, help="their val split")
     parser.add_argument("--checkpoint", default="best")
-    parser.add_argument("--fast", action="store_true")
+    parser.add_argument("--fast", action=argparse.BooleanOptionalAction)
     args = parser.parse_args()
 
     model = Model.load(Checkpoint.load(args.checkpoint))

@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("--boxes", type=Path, required=True)
     parser.add_argument("--split", choices=SPLITS, default="val")
     parser.add_argument("--checkpoint", default="best")
-    parser.add_argument("--fast", action="store_true")
+    parser.add_argument("--fast", action=argparse.BooleanOptionalAction)
     parser.add_argument("--limit", type=int, help="take the first N photos")
     parser.add_argument("--show", action="store_true", help="print each box's captions")
     args = parser.parse_args()
