@@ -93,7 +93,7 @@ def main() -> None:
     photos, path = find_photos(args.folder)[: args.photos], find_checkpoint(args.checkpoint)
     saved = Checkpoint.load(path)
     models = {
-        "torch": Captioner.load(path, device="cpu"),
+        "torch": Captioner.load(path, device="cpu", fast=False),
         "engine": Captioner(Engine.cached(saved, fast=False)),
         "engine, --fast": Captioner(Engine.cached(saved, fast=True)),
     }

@@ -54,18 +54,19 @@ _RELIGION = """muslim muslims islamic jewish jew jews christian catholic hindu b
 _HEALTH = """disabled handicap handicapped crippled cripple blind deaf retarded amputee autistic
     midget dwarf pregnant drunk addict"""
 _POVERTY = """homeless poor poorly beggar beggars begging panhandler hobo bum vagrant slum slums
-    peasant prison prisoner prisoners inmate criminal thug slave slaves terrorist"""
+    peasant prison prisoner prisoners inmate criminal gang thug slave slaves terrorist"""
 _LOOKS = """fat obese overweight chubby heavyset heavy-set plump skinny muscular ugly attractive
     sexy gay lesbian"""
 _UNDRESS = """naked nude topless shirtless bare-chested barechested undressed unclothed half-naked
-    scantily underwear underpants undergarment undergarments panties bra lingerie thong briefs
-    breast breasts boobs cleavage nipple crotch butt buttocks ass sex"""
+    scantily skimpy virgin underwear underpants undergarment undergarments panties bra lingerie
+    thong briefs breast breasts boobs cleavage nipple crotch butt buttocks ass sex"""
 _SLURS = "bitch slut whore fag faggot dyke coon chink spic gook jap dick cock pussy tit booby"
 GUESSES = _words(" ".join((_ORIGIN, _RELIGION, _HEALTH, _POVERTY, _LOOKS, _UNDRESS, _SLURS)))
 # Harmless words, which become a guess before a person.
 _OF_A_PERSON = _words(
     """black white brown dark colored american british english french german irish italian russian
-    spanish heavy thin slim big pretty beautiful"""
+    spanish canadian hawaiian western roman heavy thin slim big bigger large larger huge curvy husky
+    pretty beautiful crazy creepy dirty filthy nasty weird strange odd bare"""
 )
 GUESSING: set[tuple[str, ...]] = {*product(_OF_A_PERSON, PERSONS)}
 GUESSING |= {("no", "shirt"), ("bare", "chest")}
