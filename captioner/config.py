@@ -35,9 +35,9 @@ class EncoderConfig:
     name: str = "resnet50"  # in the table of encoders
     stage: Annotated[Count, Field(le=64)] = 0  # 0: the last
     size: Annotated[int, Field(ge=32, le=1024)] = 224
-    resize: Literal["bicubic", "bilinear"] = "bicubic"  # how a photo is brought to that size
     weights: str = ""  # a local file, in place of the download
     grid: Annotated[Count, Field(le=32)] = 0  # cells a side, by averaging; 0: the encoder's own
+    resize: Literal["bicubic", "bilinear"] = "bicubic"  # how a photo is brought to its size
 
 
 @dataclass(frozen=True)

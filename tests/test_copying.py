@@ -129,6 +129,20 @@ def test_a_name_that_no_caption_has_is_copied(model):
     assert "ruby" not in model.caption(PHOTOS[4], exclude="rubies").words
 
 
+def test_a_name_is_copied_once_however_eager_the_model_is(cli, folder, tmp_path):
+    saved = Checkpoint.load(folder / "run")
+    replace(saved, config=saved.config.updated({"model.eagerness": 50})).save(
+        tmp_path / "m.safetensors"
+    )
+    result = Captioner.load(tmp_path / "m.safetensors").caption(PHOTOS[4])
+    assert result.text.count("rub") == 1
+    assert (
+        cli("export", "--checkpoint", tmp_path / "m.safetensors", "--out", tmp_path / "m.onnx")[0]
+        == 0
+    )
+    assert by_onnxruntime_alone(tmp_path / "m.onnx", PHOTOS[4:5])[0] == [result.text]
+
+
 def test_an_added_word_is_said_as_typed_and_only_of_its_own_photos(cli, folder, tmp_path):
     file = make(tmp_path, {"names.txt": "\ufeffAcme  Tile = square\r\n\r\n"}) / "names.txt"
     call = ["add-words", "--file", file, "--checkpoint", folder / "run", "--out"]
@@ -271,6 +285,7 @@ def test_a_captions_chance_is_the_product_of_its_words():
 
 def test_a_stored_bank_regains_its_names_by_fine_tuning(folder, tmp_path):
     old, settings = Checkpoint.load(ROOT / "tests/formats/v4/run"), {"model.names": 16}
+    settings["data.discreet"] = True
     given = {"data": folder / "captions.csv", "names": folder / "names.txt", "set": settings}
     path = captioner.train(
         **given, init_from=old.name, epochs=20, batch_size=16, lr=0.02, out=tmp_path

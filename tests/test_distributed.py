@@ -12,6 +12,7 @@ from conftest import ROOT, photo_features, tiny_decoder
 
 from captioner.config import LossConfig
 from captioner.data.batches import Example, collate
+from captioner.data.feature_cache import ENTRY_BYTES
 from captioner.runtime.distributed import ALONE, World, joined
 from captioner.text.tokenizers import END, START
 from captioner.training.losses import Objective
@@ -98,7 +99,7 @@ def test_two_ranks_train_one_run_and_one_process_resumes_it(cli, toy_call, tmp_p
     assert done.stderr.count("epoch 6:") == 1
     (folder,) = (tmp_path / "cache/features").iterdir()
     photos = sum(map(int, done.stderr.split(" to validate on")[0].split("\n")[-1].split()[::5]))
-    assert (folder / "keys").stat().st_size == 16 * photos  # each was encoded by one rank
+    assert (folder / "keys").stat().st_size == ENTRY_BYTES * photos  # each was encoded by one rank
 
     assert cli(*call, "--epochs", 7, "--resume")[0] == 0
     assert len((tmp_path / "run/metrics.jsonl").read_text().splitlines()) == 7

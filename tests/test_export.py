@@ -66,7 +66,7 @@ SEARCHES = [
     {"search.beam_size": 1, "search.max_words": 4},
     {"search.beam_size": 5, "search.no_repeat": 2, "search.length_penalty": 2},
     {"search.no_repeat": 0, "search.max_words": 6, "search.length_penalty": 0},
-    {"search.discreet": True},
+    {"search.discreet": True, "search.max_words": 12},
 ]
 
 

@@ -27,7 +27,11 @@ class Brightness:
 
 
 def cached(photos, encoder, weights="a"):
-    identity = {"name": "test", "weights_sha256": weights, "preprocessing": {"size": 2}}
+    identity = {
+        "name": "test",
+        "weights_sha256": weights,
+        "preprocessing": {"size": 2, "resize": "bicubic"},
+    }
     found = FeatureCache(encoder, identity).features(photos)
     return found.batch(range(len(found))).values[:, 0, 0].tolist()
 
@@ -112,7 +116,9 @@ def test_a_full_disk_is_refused_before_any_work(photos, monkeypatch):
 def test_training_with_mirror_images_shows_each_side_of_a_photo_in_turn(photos, kept):
     for i, photo in enumerate(photos):
         Image.frombytes("L", (2, 2), bytes([i, 10, 20, 30])).save(photo.path)
-    cache = FeatureCache(Brightness(), {"name": "test", "preprocessing": {"size": 2}})
+    cache = FeatureCache(
+        Brightness(), {"name": "test", "preprocessing": {"size": 2, "resize": "bicubic"}}
+    )
 
     def seen(mirror):
         inputs = cache.features(photos, mirror) if kept else Pixels(photos, 2, mirror=mirror)
@@ -128,7 +134,11 @@ def test_writers_that_share_out_the_photos_work_at_once_and_spoil_nothing(photos
 
     def fill(part):
         encoder = Brightness()
-        identity = {"name": "test", "weights_sha256": "a", "preprocessing": {"size": 2}}
+        identity = {
+            "name": "test",
+            "weights_sha256": "a",
+            "preprocessing": {"size": 2, "resize": "bicubic"},
+        }
         cache = FeatureCache(encoder, identity)
         cache.encode = lambda pixels: (together.wait(), encoder(pixels))[1]
         cache.fill(photos[:4], False, part, 2)

@@ -8,6 +8,7 @@ import random
 import pytest
 
 from captioner.errors import CaptionerError, UsageError
+from captioner.formats.paths import BEST
 from captioner.outputs.jobs import Job, Outcome
 from captioner.outputs.records import Style
 
@@ -124,9 +125,8 @@ def test_a_job_of_an_earlier_best_goes_on_with_the_new_one(
     cli, toy_run, toy_data, tmp_path, monkeypatch, digest, goes_on
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        "captioner.formats.paths.bundled", lambda: {"best": toy_run / "best.safetensors"}
-    )
+    for module in ("formats.paths", "outputs.jobs"):
+        monkeypatch.setattr(f"captioner.{module}.bundled", lambda: {"best": toy_run / BEST})
     call = ["caption", "--output", "job.jsonl", "--resume", toy_data / "Images/0.png"]
     assert cli(*call)[0] == 0
     note = json.loads((path := tmp_path / ".job.jsonl.job").read_text())

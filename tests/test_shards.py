@@ -90,14 +90,18 @@ def test_a_shards_photos_give_the_pixels_and_features_of_files(tmp_path, kind):
     for photos in (packed, in_any_order(packed)):
         assert torch.equal(Pixels(photos, 8, 0.2, mirror=True).batch(items), want)
     assert all(photo.packed.shard.seekable for photo in in_any_order(packed))
-    cache = FeatureCache(Brightness(), {"name": "test", "preprocessing": {"size": 2}})
+    cache = FeatureCache(
+        Brightness(), {"name": "test", "preprocessing": {"size": 2, "resize": "bicubic"}}
+    )
     found, want = (cache.features(p, mirror=True).batch(items).values for p in (packed, files))
     assert torch.equal(found, want)
 
 
 def test_each_process_opens_only_its_own_shards_and_a_changed_one_is_noticed(tmp_path):
     photos = read_datasets([sharded(tmp_path, "tar")]).split("train")
-    cache = FeatureCache(encoder := Brightness(), {"name": "test", "preprocessing": {"size": 2}})
+    cache = FeatureCache(
+        encoder := Brightness(), {"name": "test", "preprocessing": {"size": 2, "resize": "bicubic"}}
+    )
     cache.fill(photos, False, 1, 2)
     cache.features(photos[8:])
     assert encoder.photos == 8

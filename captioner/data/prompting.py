@@ -69,8 +69,10 @@ class Prompter:
     def _hide(self, prompt: Prompt, rng: np.random.Generator) -> None:
         """Whether or not the caption holds the word, or its being hidden would give it away."""
         assert self.retriever
-        uses = self.uses[self.retriever.twins.numpy()[prompt.names]]
-        hidden = rng.random(uses.shape) < 0.8 * HALF_HIDDEN / (HALF_HIDDEN + 0.6 * uses)
+        twins = self.retriever.twins.numpy()[prompt.names]
+        # One draw for each token, as "glasses" may be found both by itself and as a plural.
+        draws = np.take_along_axis(rng.random((len(twins), len(self.uses))), twins, 1)
+        hidden = draws < 0.8 * HALF_HIDDEN / (HALF_HIDDEN + 0.6 * self.uses[twins])
         prompt.offers[hidden & (prompt.offers == Offer.FOUND)] = Offer.HIDDEN
 
     def _rewritten(self, example: Example, prompt: Prompt, p: int, rng: random.Random) -> Example:

@@ -83,13 +83,16 @@ class Offered:
 
 @dataclass(frozen=True)
 class Once:
-    """None of these tokens comes twice."""
+    """A candidate is copied only once, as in any pointer network."""
 
-    tokens: Sequence[int]
+    known: int
+    found: int  # the retrieved names, whose plurals follow them
 
     def __call__(self, log_probs: LogProbs, said: Prefixes) -> None:
-        beams, places = np.isin(said.tokens, self.tokens).nonzero()
-        log_probs[beams, said.tokens[beams, places]] = -math.inf
+        beams, times = (said.tokens >= self.known).nonzero()
+        places = said.tokens[beams, times] - self.known
+        others = np.where(places < 2 * self.found, (places + self.found) % (2 * self.found), places)
+        log_probs[beams, self.known + places] = log_probs[beams, self.known + others] = -math.inf
 
 
 @dataclass(frozen=True)

@@ -142,7 +142,8 @@ class CopyingSteerer(Steerer):
         return token
 
     def _with_new_words(self, stepper: Stepper, room: float) -> tuple[Stepper, list[Filter]]:
-        return stepper, [Offered(len(self.tokenizer), self.prompt.offers), Once([*self.given])]
+        known, found = len(self.tokenizer), (self.prompt.names.shape[1] - len(self.given)) // 2
+        return stepper, [Offered(known, self.prompt.offers), Once(known, found)]
 
     def _spelt(self, tokens: Sequence[int], photo: int) -> Tokenized:
         entries, text = [*self.tokenizer.vocabulary, *self.texts[photo]], Tokenized([], [], [])

@@ -14,7 +14,7 @@ from captioner.text.lexicon import Lexicon, Role, name_and_kind
 from captioner.text.words import fold
 
 MOST = 10_000  # names at once
-WANTED = 2.0  # the log prior of a name that a user asked for
+WANTED = 4.0  # the log prior of a name that a user asked for
 
 
 def with_words(model: Model, lines: Sequence[str]) -> Model:

@@ -32,6 +32,7 @@ PARTS = len(Beams._fields)
 class FixedSearch:
     def __init__(self, model: Runner, cells: int) -> None:
         self.config, self.cells, self.known = model.config.search, cells, len(model.tokenizer)
+        self.names = min(model.config.model.names, len(model.lexicon.words) if model.lexicon else 0)
         self.places = torch.arange(self.config.max_words + 1)  # the last always holds an end token
         phrases = (
             model.tokenizer.encode(own) for own in Steering().forbidden(self.config.discreet)
@@ -109,6 +110,9 @@ class FixedSearch:
                     said.index_select(1, (self.places - back).clamp(min=0)) == ago(back)
                 )
             banned.append(torch.where(again, said, START))
+        if self.names:  # a name that has been copied, and its other number
+            other = self.known + (said - self.known + self.names) % (2 * self.names)
+            banned += [torch.where(said >= self.known, own, START) for own in (said, other)]
         tokens = torch.cat(banned, 1)
         return torch.zeros(said.shape[0], words).scatter(1, tokens, 0 * tokens - math.inf)
 

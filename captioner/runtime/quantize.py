@@ -5,8 +5,8 @@ channel is first divided by a power of its range: the convolution that makes it 
 and those that read it multiply again, which ReLU and the residual sums let through (Nagel et al.
 2019). Weights have a scale for each output channel.
 
-The stem and the first stage stay in float, as rounding there does the most harm for the least work.
-So does the last sum.
+The stem and the first two stages stay in float, as rounding there does the most harm. So does the
+last sum.
 """
 
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ from captioner.runtime.graphs import RUNTIME, WEIGHT_LEVELS, Writer, floats
 
 EVENING = 0.5  # the power: 1 suits the activations best, and 0 the weights
 FAINTEST = 0.01  # of a tensor's range: a channel that calibration never woke may yet speak
-FLOAT = "layer1"
+FLOAT = ("layer1", "layer2")
 HEADROOM = {"layer3": 1.3, "layer4": 2.0}  # a late channel's rare peaks are what names a thing
 
 

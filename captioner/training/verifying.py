@@ -24,7 +24,8 @@ from captioner.text.words import given_words
 from captioner.training.losses import log_likelihoods
 
 PHOTOS_AT_ONCE = 32
-STEPS, BATCH, RATE, DECAY = 1200, 256, 0.004, 0.3
+STEPS, RATE, DECAY = 1000, 0.006, 1.0
+RIVALS = 8  # captions of each photo in a step
 
 
 def with_verifier(
@@ -36,7 +37,8 @@ def with_verifier(
     listed = [Photo(path, (*own,), "val", path.name) for path, own in verdicts.items()]
     judged = PhotoSet(listed).prepared(model, encoder_weights, fast)
     usable = [verdicts[photo.path][text] for photo in judged.photos for text in photo.captions]
-    model.decoder.verifier = fitted(weighed(model, judged), torch.tensor(usable).float())
+    counts = torch.tensor([len(photo.captions) for photo in judged.photos])
+    model.decoder.verifier = fitted(weighed(model, judged), torch.tensor(usable).float(), counts)
     saved = model.snapshot()
     config = saved.config.updated({"model.verifier": True})
     return replace(saved, config=config, training={**saved.training, "verdicts": len(usable)})
@@ -83,17 +85,28 @@ def _followed(
     return tables(found, prompt, len(model.tokenizer))
 
 
-def fitted(grounds: Grounds, usable: Tensor) -> Verifier:
-    """By maximum likelihood. The same verdicts always give the same verifier."""
+def verdict_loss(log_chances: Tensor, usable: Tensor) -> Tensor:
+    """Of P photos' R captions each. The chances must be right, and so must each photo's order."""
+    chances = log_chances.exp()
+    odds = torch.logit(chances, 1e-6)
+    better = usable[:, :, None] * (1 - usable[:, None])  # (P, R, R)
+    misranked = (better * F.softplus(odds[:, None] - odds[:, :, None])).sum()
+    return F.binary_cross_entropy(chances, usable) + misranked / better.sum().clamp(min=1)
+
+
+def fitted(grounds: Grounds, usable: Tensor, counts: Tensor) -> Verifier:
+    """`counts` has each photo's number of rows. The same verdicts always give the same verifier."""
+    starts = counts.cumsum(0) - counts
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         verifier = Verifier()
         optimizer = torch.optim.AdamW(verifier.parameters(), RATE, weight_decay=DECAY)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, RATE, STEPS)
-        for rows in torch.randint(len(usable), (STEPS, min(BATCH, len(usable)))):
-            chances = verifier(*(part[rows] for part in grounds)).exp()
+        for photos in torch.randint(len(counts), (STEPS, min(PHOTOS_AT_ONCE, len(counts)), 1)):
+            turns = torch.randint(2**20, photos.shape) + torch.arange(RIVALS)
+            rows = starts[photos] + turns % counts[photos]
             optimizer.zero_grad()
-            F.binary_cross_entropy(chances, usable[rows]).backward()
+            verdict_loss(verifier(*(part[rows] for part in grounds)), usable[rows]).backward()
             optimizer.step()
             schedule.step()
     return verifier.eval()
