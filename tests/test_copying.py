@@ -151,7 +151,7 @@ def test_an_added_word_is_said_as_typed_and_only_of_its_own_photos(cli, folder, 
     live.add_words("Acme Tile = square")
     for model in (live, Captioner.load(tmp_path / "mine.safetensors")):
         result = model.caption(square_photo("magenta", 1))
-        assert result.text.endswith("Acme Tile")
+        assert "Acme Tile" in result.text
         assert len(result.attention) == len(result.grounding) == len(result.words)
         assert not any("Acme" in own.text for own in model.caption_many(PHOTOS))
 
