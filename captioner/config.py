@@ -16,8 +16,14 @@ MAX_WORDS = 256
 MAX_CHARACTERS = 10_000  # of a caption
 MAX_WIDTH = 8192
 MAX_BEAMS = 100
-# Settings of rules that models now learn. Stored files may hold them.
-RETIRED = ("search.tidy", "search.certainty", "search.rerank", "search.trim")
+# Settings that are gone, most of them for rules that models now learn. Stored files may hold them.
+RETIRED = (
+    "search.tidy",
+    "search.certainty",
+    "search.rerank",
+    "search.trim",
+    "data.captions_per_photo",
+)
 
 Location = Literal["likeliest", "sample", "expectation"]
 LOCATIONS = get_args(Location)
@@ -52,7 +58,6 @@ class DataConfig:
     crop: Annotated[Weight, Field(le=0.9)] = 0.0  # the most of each side that is cut off at random
     fast: bool = False  # encode the photos in int8
     discreet: bool = False  # learn no caption, name or tag that guesses at a person, in English
-    captions_per_photo: Count = 0  # of each style in an epoch, taken in turn; 0: all
     paired: bool = True  # false: learn from --text-data alone, and use photos only to validate
     text_per_epoch: Count = 0  # captions of --text-data, taken in turn; 0: all
     text_noise: Annotated[Weight, Field(le=4)] = 1.0  # on their stand-ins for photos
@@ -100,6 +105,7 @@ class LossConfig:
     entropy: Weight = 0.0  # λ_e
     boxes: Weight = 0.5  # with --boxes
     grounder: Weight = 1.0  # likewise, for a model that has one
+    risk: Weight = 20.0  # with --verdicts
     reward: Weight = 0.0  # above 0, training is self-critical
     draws: Annotated[int, Field(ge=2, le=64)] = 5  # captions sampled for each photo's reward
     temperature: Annotated[FiniteFloat, Field(ge=0.1, le=2)] = 0.7  # of those samples

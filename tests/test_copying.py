@@ -26,7 +26,7 @@ from captioner.server.review.sheet import read_rows
 from captioner.text.people import GENDERED
 from captioner.text.prompts import Offer, copied
 from captioner.text.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
-from captioner.training.losses import repeats, unlikelihood
+from captioner.training.losses import SHARPNESS, repeats, risk, unlikelihood
 
 pytestmark = pytest.mark.usefixtures("colours", "no_curves")
 
@@ -167,6 +167,33 @@ def test_a_photo_that_cannot_meet_the_demands_fails_alone(model, monkeypatch):
     monkeypatch.setattr(Model, "write", lambda *args: [[], *write(*args)[1:]])
     first, second = model.caption_many(PHOTOS[:2], min_words=6, max_words=6)
     assert (isinstance(first, CaptionerError), len(second.words)) == (True, 6)
+
+
+def test_training_on_verdicts_moves_the_decoder_to_the_usable_caption(folder, model, tmp_path):
+    options = {"data": folder / "captions.csv", "init_from": folder / "run", "device": "cpu"}
+    options |= {"epochs": 1, "lr": 0.005, "batch_size": 16}
+    options["verdicts"] = judged(folder, lambda rank: rank == 1)
+    said = [*model.caption_many(PHOTOS[:4], top=2)]
+
+    def lead_of_the_second(weight):
+        best = captioner.train(**options, set={"loss.risk": weight}, out=tmp_path / str(weight))
+        explain = Captioner.load(best).explain
+        return np.mean(
+            [
+                explain(own.image, own.alternatives[0].text).log_prob
+                - explain(own.image, own.text).log_prob
+                for own in said
+            ]
+        )
+
+    assert lead_of_the_second(100) > lead_of_the_second(0) + 0.5
+
+
+def test_the_risk_is_the_share_of_a_photos_unusable_captions():
+    chances = torch.tensor([0.1, 0.5, 0.3, 0.2, 0.9])
+    owners, unusable = torch.tensor([0, 1, 0, 0, 2]), torch.tensor([1.0, 0, 0, 1, 0])
+    found = risk(chances.log() / SHARPNESS, unusable, owners)
+    assert found.tolist() == pytest.approx([1 / 6, 0, 0, 2 / 6, 0])
 
 
 def test_verdicts_choose_the_caption_and_give_its_confidence(model, verified):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from conftest import make
-from PIL import Image, ImageDraw
+from PIL import Image, ImageCms, ImageDraw, PngImagePlugin
 from test_images import SMALL, saved, turned
 
 from captioner.data.images import TURNS, load_photo
@@ -46,16 +46,59 @@ def test_white_that_has_a_dark_outline_stays_on_white():
     assert load_photo(art, 64).getpixel((0, 0)) == (255, 255, 255)
 
 
+def with_chunk(photo, name, content):
+    info = PngImagePlugin.PngInfo()
+    info.add(name, content)
+    return saved(photo, "PNG", pnginfo=info)
+
+
+def in_hdr(photo, kind, transfer):
+    if kind == "HEIF":
+        return saved(photo, kind, transfer_characteristics=transfer, color_primaries=9, quality=-1)
+    if kind == "PNG":
+        return with_chunk(photo, b"cICP", bytes([9, transfer, 0, 1]))
+    start, box, rest = saved(photo, kind, quality=100).partition(b"colrnclx")
+    return start + box + bytes([0, 9, 0, transfer]) + rest[4:]
+
+
+@pytest.mark.parametrize(("gamma", "seen"), [(100_000, 117), (45_455, 46)])
+def test_a_pngs_gamma_is_applied(gamma, seen):
+    content = with_chunk(Image.new("RGB", (8, 8), (46,) * 3), b"gAMA", gamma.to_bytes(4))
+    assert load_photo(content, 8).getpixel((0, 0)) == (seen,) * 3
+
+
+@pytest.mark.parametrize(("exported", "seen"), [(True, 16), (False, 249)])
+def test_a_dark_deep_photo_from_an_editor_stays_dark(exported, seen):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    dark = Image.fromarray(np.full((8, 8), 4001, np.uint16))
+    content = saved(dark, "PNG", icc_profile=profile if exported else None)
+    assert load_photo(content, 8).getpixel((0, 0)) == (seen,) * 3
+
+
+@pytest.mark.parametrize(
+    ("flips", "end", "angle"),
+    [("05", 1, -90), ("05 06", 2, 90), ("03 05", 1, 180), ("05 ff", 2, 0)],
+)
+def test_darktables_history_turns_a_photo(tmp_path, flips, end, angle):
+    step = '<rdf:li dt:operation="flip" dt:enabled="1" dt:params="{}000000"/>'
+    history = (
+        f"<dt:history><rdf:Seq>{''.join(map(step.format, flips.split()))}</rdf:Seq></dt:history>"
+    )
+    xmp = XMP.format(f'xmlns:dt="http://darktable.sf.net/" dt:history_end="{end}"', history)
+    make(tmp_path, {"a.png": SMALL, "a.png.xmp": xmp})
+    assert looks_like(tmp_path / "a.png", SMALL.rotate(angle, expand=True))
+
+
 @pytest.mark.parametrize(
     ("transfer", "grey", "white", "red"),
     [(16, 105, 148, (135, 83, 56)), (18, 96, 191, (180, 69, 34))],
     ids=["PQ", "HLG"],
 )
-def test_hdr_gets_the_brightness_and_colours_of_srgb(transfer, grey, white, red):
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF", "PNG"])
+def test_hdr_gets_the_brightness_and_colours_of_srgb(kind, transfer, grey, white, red):
     """Its levels are those of white paper, 18% of its light, and the red of sRGB."""
-    codes = {"transfer_characteristics": transfer, "color_primaries": 9, "quality": -1}
     for stored, seen in (((grey,) * 3, (118,) * 3), ((white,) * 3, (248,) * 3), (red, (248, 0, 0))):
-        photo = load_photo(saved(Image.new("RGB", (64, 64), stored), "HEIF", **codes), 64)
+        photo = load_photo(in_hdr(Image.new("RGB", (64, 64), stored), kind, transfer), 64)
         assert photo.getpixel((9, 9)) == pytest.approx(seen, abs=22 if stored is red else 5)
 
 

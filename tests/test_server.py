@@ -17,6 +17,7 @@ from conftest import COLOURS, make, square_photo
 from serving import HOSTS, PATIENCE, fetch, served, until
 
 from captioner import Caption, Captioner
+from captioner.errors import UnmetDemands
 from captioner.server import batching, schema, service, uploads
 
 
@@ -52,6 +53,19 @@ def health(port):
 def colour(row):
     (found,) = set(COLOURS) & set(row["caption"].split())
     return found
+
+
+def test_a_photo_that_cannot_meet_the_demands_fails_alone_in_a_form(model, port, monkeypatch):
+    many = model.caption_many
+
+    def unmet_for_red(photos, **options):
+        pairs = zip(photos, many(photos, **options), strict=True)
+        return [UnmetDemands("<bytes>: unmet") if own == RED else found for own, found in pairs]
+
+    monkeypatch.setattr(model, "caption_many", unmet_for_red)
+    status, text = post(port, **form(("r.png", RED), ("b.png", BLUE)), min_words=2)
+    red, blue = json.loads(text)
+    assert (status, red["error"], colour(blue)) == (200, "r.png: unmet", "blue")
 
 
 def begin(port, length, rest=b"Expect: 100-continue\r\n\r\n"):

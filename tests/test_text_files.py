@@ -21,6 +21,7 @@ TABLES = {
     "titled.csv": f"Our captions\n\n{TABLE}3,\n",
     "fenced.csv": f"```csv\n{TABLE}```\n",
     "quoted.tsv": '"1.0"\t"a red kite"\n"1.0"\t"a kite, flying"\n"2.0"\t"two mugs"\n',
+    "titled.tsv": "Our captions\n# 2024\n\n1\ta red kite\n1\ta kite, flying\n2\ttwo mugs",
     "scenes.tsv": "my scene\ttext\n1\ta red kite\n1\ta kite, flying\n2\ttwo mugs\n3\t\n",
     "wide.csv": "id|text|image_id\n7|a red kite|1\n8|a kite, flying|1\n9|two mugs|2",
     "columns.csv": 'id,caption 1,caption 2\n1,a red kite,"a kite, flying"\n2,two mugs,',

@@ -107,6 +107,14 @@ def test_the_best_epoch_is_kept_and_a_stale_run_stops(cli, toy_call, tmp_path, m
     assert Checkpoint.load(tmp_path).training["epoch"] == 2
 
 
+@pytest.mark.parametrize("edit", ["", "# try a lower rate next\n"])
+def test_resuming_renews_the_recipe_unless_it_was_edited(cli, toy_call, toy_run, tmp_path, edit):
+    recipe = shutil.copytree(toy_run, tmp_path / "run") / "config.toml"
+    recipe.write_text(edited := edit + recipe.read_text())
+    assert cli(*toy_call, "--resume", "--epochs", 5, "--out", recipe.parent)[0] == 0
+    assert recipe.read_text() == (edited if edit else edited.replace("epochs = 4", "epochs = 5"))
+
+
 def test_a_run_is_neither_overwritten_nor_resumed_as_another(
     cli, toy_call, toy_run, toy_data, tmp_path
 ):

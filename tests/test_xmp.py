@@ -152,6 +152,17 @@ def test_a_cameras_placeholder_is_not_a_persons_text(tmp_path, where, text, stay
     assert read(tmp_path / "a.jpg.xmp", DESCRIPTION) == [text if stays else "a dog"]
 
 
+@pytest.mark.parametrize(
+    ("text", "stays"), [("Biscuit at home", True), ("a cat at home", False), ("A cat.", False)]
+)
+def test_a_persons_text_under_the_first_marker_is_kept(tmp_path, text, stays):
+    old = Packet()
+    for key in (DESCRIPTION, ALT_TEXT, "captioner:Text"):
+        old.set(key, [text])
+    write(make(tmp_path, {"a.jpg": square_photo("red", 0), "a.jpg.xmp": bytes(old)}), "a dog")
+    assert read(tmp_path / "a.jpg.xmp", DESCRIPTION) == [text if stays else "a dog"]
+
+
 def test_keywords_join_nested_tags_in_every_list_and_a_deleted_tag_stays_away(tmp_path):
     sidecar = make(tmp_path, {"a.jpg": "", "a.jpg.xmp": bytes(Packet())}) / "a.jpg.xmp"
     tag(sidecar, "Subject=Biscuit", "Subject=AC/DC", "HierarchicalSubject=Pets|Biscuit")

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--names", type=Path, metavar="FILE", help="the word bank's names, in place of all those")
     style = "one for each --data, and then each --text-data; the first is the model's default"
     add("--style", nargs="+", action="extend", default=[], metavar="NAME", help=style)
+    add("--verdicts", type=Path, metavar="FILE", help="a table of image, caption and usable")
     add("--recipe", metavar="NAME_OR_TOML", help=f"{', '.join(recipes())}, or a file")
     add("--init-from", metavar="CHECKPOINT", help="start from this model, and add the new words")
     names = f"{', '.join(ENCODERS)}, hf:OWNER/MODEL or timm:MODEL"

@@ -1,7 +1,7 @@
 """Training's batches: their order, and their tensors, which the loader builds ahead."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice, product
 from typing import Any, NamedTuple
@@ -39,22 +39,7 @@ class Example(NamedTuple):
     style: int = 0
     kinds: Sequence[int] = ()  # the photo's one, if it is known
     tags: Sequence[int] = ()
-
-    def in_turn(self, count: int, epoch: int) -> "Example":
-        """With only so many of its captions, which change from epoch to epoch."""
-        if not 0 < count < len(self.captions):
-            return self
-        kept = [(epoch * count + i) % len(self.captions) for i in range(count)]
-        return self._replace(
-            captions=[self.captions[i] for i in kept],
-            weights=[self.weights[i] for i in kept],
-            words=[self.words[i] for i in kept if self.words],
-            targets=[
-                own._replace(caption=kept.index(own.caption))
-                for own in self.targets
-                if own.caption in kept
-            ],
-        )
+    unusable: Sequence[bool] = ()  # of each caption, if these are judged ones
 
     def mirrored(self) -> "Example":
         targets = [target._replace(cover=target.cover[:, ::-1]) for target in self.targets]
@@ -73,11 +58,12 @@ class Batch:
     covers: Tensor | None  # (W, L) m_t, which is all 0 for a token with no boxes
     quiz: Quiz | None = None
     prompt: Prompt | None = None
+    unusable: Tensor | None = None  # (N,) 1 for a caption that was judged so
     labels: tuple[Tensor, ...] = ()  # 1 for each photo's kind, (P, kinds), and tags, (P, tags)
 
     def map(self, change: Callable[[Any], Any]) -> "Batch":
         """With each tensor changed, as by a move to a device."""
-        names = ("inputs", "weights", "counts", "covers")
+        names = ("inputs", "weights", "counts", "covers", "unusable")
         parts = {name: change(part) for name in names if (part := getattr(self, name)) is not None}
         whole = ("captions", "quiz", "prompt")
         parts |= {name: part.map(change) for name in whole if (part := getattr(self, name))}
@@ -114,14 +100,17 @@ def collate(
         steps = _rounded(max(len(tokens) for own in captions for tokens in own) - 1)
     packed = pack(captions, steps)
 
-    table = np.zeros((len(captions), width), np.float32)
-    table[: len(examples)] = [[*islice(cycle(e.weights), width)] for e in examples]
-    weights = torch.from_numpy(table).flatten()[packed.slots]
+    def by_row(values: Iterable[Sequence[float]]) -> Tensor:
+        table = np.zeros((len(captions), width), np.float32)
+        table[: len(examples)] = [[*islice(cycle(own or [0]), width)] for own in values]
+        return torch.from_numpy(table).flatten()[packed.slots]
+
+    weights, unusable = by_row(e.weights for e in examples), by_row(e.unusable for e in examples)
     counted = counts * (packed.lengths > 0).float()
     things = [example.things for example in examples] + [()] * (len(captions) - len(examples))
     asked = quiz(things, random.Random(str([example.item for example in examples])), fixed)
     covers = _covers(examples, packed, copies)
-    return Batch(examples, inputs, packed, weights, counted, covers, asked, prompt)
+    return Batch(examples, inputs, packed, weights, counted, covers, asked, prompt, unusable)
 
 
 def _rounded(size: int) -> int:

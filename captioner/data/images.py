@@ -17,8 +17,9 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 from pillow_heif import register_heif_opener
 
-from captioner.data.photo_colours import OVERSHOOT, levels, to_bytes, to_rgb
+from captioner.data.photo_colours import OVERSHOOT, is_exported, levels, to_bytes, to_rgb
 from captioner.data.photo_frames import fullest_frame, is_animation
+from captioner.data.photo_hdr import HEAD, colour_codes
 from captioner.data.photo_repair import repaired
 from captioner.data.photo_search import SUFFIXES as SUFFIXES
 from captioner.data.photo_search import find_photos as find_photos
@@ -132,6 +133,8 @@ def _from_file(file: IO[bytes], at_least: int, name: str) -> _Upright:
 
 
 def _decoded(file: IO[bytes], info: dict[Any, bytes], at_least: int, name: str) -> _Upright:
+    file.seek(0)
+    head = file.read(HEAD)
     with _opened(file) as image:
         if _is_preview(image):
             log.warning("%s: only its preview of %d×%d pixels can be read", name, *image.size)
@@ -142,10 +145,10 @@ def _decoded(file: IO[bytes], info: dict[Any, bytes], at_least: int, name: str) 
         done = _orientation(image) if is_tiff else image.info.get("original_orientation")
         low_bytes = _low_byte_tiles(image)
         image.load()
-        image.info |= info
+        image.info |= info | (colour_codes(head) if image.format in ("AVIF", "PNG") else {})
         if is_animation(image):
             return _upright(fullest_frame(image), done)
-        if not (low_bytes and np.asarray(image)[..., :3].max() < 64):
+        if is_exported(image) or not (low_bytes and np.asarray(image)[..., :3].max() < 64):
             return _upright(image, done)
         high = np.asarray(image)
     # Pillow keeps the high byte of 16-bit colour, which is nearly empty if 12 bits are in use.

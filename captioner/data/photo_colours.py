@@ -19,18 +19,19 @@ SPARE = 0.2  # the share of a picture's outline that may be lost
 
 def to_rgb(image: Image.Image) -> Image.Image:
     """A new image with no metadata, so that nothing is applied to it twice."""
-    profile = image.info.get("icc_profile")
+    profile, tones, gamma = image.info.get("icc_profile"), tone_mapping(image), _gamma(image)
     if image.mode.startswith(("I", "F")):  # deep grey, which `convert` would clip
         image = _grey_bytes(image)
     mode = {"L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
     transform = _to_srgb(profile, mode) if isinstance(profile, bytes) else None
-    tones = tone_mapping(image)
     if transparent := image.has_transparency_data:
         image = _in_mode(image, "RGBA")
-    if transform:
-        rgb = transform.apply(_in_mode(image, mode))
-    elif tones:
+    if tones:
         rgb = image.convert("RGB").filter(tones)
+    elif transform:
+        rgb = transform.apply(_in_mode(image, mode))
+    elif gamma:
+        rgb = image.convert("RGB").point(lambda level: round(255 * (level / 255) ** gamma))
     else:
         rgb = image if transparent else image.convert("RGB")
     if transparent:
@@ -38,6 +39,19 @@ def to_rgb(image: Image.Image) -> Image.Image:
         rgb.paste(colours, mask=image)
     rgb.info = {}
     return rgb
+
+
+def is_exported(image: Image.Image) -> bool:
+    """An editor gives a photo a profile, and white its full depth. A sensor's values have none."""
+    return bool(image.info.get("icc_profile"))
+
+
+def _gamma(image: Image.Image) -> float | None:
+    """The power that takes a PNG's levels to sRGB's, if its gamma alone says that they differ."""
+    gamma = image.info.get("gamma")
+    if image.info.keys() & {"srgb", "icc_profile", "nclx_profile"} or not gamma:
+        return None
+    return power if 0.1 < abs((power := 1 / (2.2 * gamma)) - 1) < 3 else None
 
 
 def _ground(image: Image.Image) -> int:
@@ -78,7 +92,8 @@ def _grey_bytes(image: Image.Image) -> Image.Image:
     values, tags = np.asarray(image), getattr(image, "tag_v2", None)
     if image.mode == "I" and tags and tags.get(ExifTags.Base.SampleFormat, (1,))[0] == 1:
         values = values.view(np.uint32)  # Pillow reads a TIFF's unsigned values as signed
-    grey = to_bytes(values, *levels(values))
+    is_whole = image.mode.startswith("I;16") and is_exported(image)
+    grey = to_bytes(values, *((0, 65535) if is_whole else levels(values)))
     if tags and tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # zero is white
         grey = 255 - grey
     if (clear := image.info.get("transparency")) is not None:

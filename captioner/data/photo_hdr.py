@@ -1,5 +1,6 @@
 """From HDR in PQ or HLG (ITU-R BT.2100) to sRGB. Read as sRGB, it would look dim and grey."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,16 @@ TO_SRGB = np.array([[1.660, -0.588, -0.073], [-0.125, 1.133, -0.008], [-0.018, -
 WHITE_NITS, WHITE_HLG = 203, 0.75  # of white paper (BT.2408); highlights are brighter
 KNEE = 0.75  # of white: brighter light is squeezed into what is left
 STEPS = 52  # of the table's side
+HEAD = 1 << 16  # bytes of a file, in which its codes stand
+_CODES = re.compile(rb"(?:colrnclx\0|\0\0\0\x04cICP)(.)\0?(.)", re.DOTALL)
+
+
+def colour_codes(head: bytes) -> dict[str, dict[str, int]]:
+    """An AVIF's or a PNG's, as pillow-heif gives a HEIC's. Pillow itself does not read them."""
+    if not (found := _CODES.search(head.partition(b"IDAT")[0].partition(b"mdat")[0])):
+        return {}
+    codes = {"color_primaries": ord(found[1]), "transfer_characteristics": ord(found[2])}
+    return {"nclx_profile": codes}
 
 
 def tone_mapping(image: Image.Image) -> ImageFilter.Filter | None:

@@ -9,6 +9,8 @@ MAX_BYTES = 64 << 20
 RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 ORIENTATION = "{http://ns.adobe.com/tiff/1.0/}Orientation"
 EXTENSION = "{http://ns.adobe.com/photoshop/1.0/}SidecarForExtension"
+DARKTABLE = "{http://darktable.sf.net/}"
+FLIPS = dict(zip((f"0{bits}000000" for bits in range(8)), "14235687", strict=True))  # to EXIF's
 
 
 def recorded_orientation(photo: str | os.PathLike[str]) -> int | None:
@@ -37,6 +39,14 @@ def _properties(path: str) -> dict[str, str]:
     found: dict[str, str] = {}
     for description in (each for rdf in root.iter(f"{RDF}RDF") for each in rdf):
         found |= description.attrib | {own.tag: (own.text or "").strip() for own in description}
+    # darktable keeps a turn in its history of edits, where any past the end have been undone.
+    end = found.get(f"{DARKTABLE}history_end", "")
+    steps = [own.attrib for own in root.iterfind(f".//{DARKTABLE}history/*/*")]
+    steps = steps[: int(end)] if end.isdecimal() else steps
+    flips = [own for own in steps if own.get(f"{DARKTABLE}operation") == "flip"]
+    for last in flips[-1:]:
+        if last.get(f"{DARKTABLE}enabled") == "1" and last.get(f"{DARKTABLE}params") in FLIPS:
+            found[ORIENTATION] = FLIPS[last[f"{DARKTABLE}params"]]
     return found
 
 

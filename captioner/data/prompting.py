@@ -78,10 +78,10 @@ class Prompter:
     def _rewritten(self, example: Example, prompt: Prompt, p: int, rng: random.Random) -> Example:
         captions: Captions = example.words
         given: list[str] = []
-        draw = rng.random()
-        if self.styles and rng.random() < NEUTRAL:
+        draw, free = rng.random(), not example.unusable  # a verdict holds only for its own words
+        if free and self.styles and rng.random() < NEUTRAL:
             prompt.manner[p, 0], captions = 1, [*map(people.neutral, example.words)]
-        if self.retriever and draw < PROPER + WANTED:
+        if free and self.retriever and draw < PROPER + WANTED:
             give = self._with_names if draw < PROPER else self._with_word
             captions, given = give(captions, prompt, p, rng) or (captions, given)
 

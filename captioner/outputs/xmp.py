@@ -47,6 +47,7 @@ class XmpSidecars:
         inside = _described(embedded(photo))
         sidecars = self._existing(photo) or self._new(photo, inside)
         for sidecar in sidecars.values():
+            _migrate(sidecar)
             _follow(_described(sidecar), inside)
         words = {*folded_words(given)}
         named: list[Tag] = [(word,) for word in keywords if {*folded_words(word)} <= words]
@@ -105,6 +106,13 @@ class XmpSidecars:
         sidecar.set("captioner:Text", [] if is_theirs else [caption])
         is_cut = fields[LONG_ALT_TEXT] and not is_theirs
         sidecar.set("captioner:AltText", [fields[ALT_TEXT]] if is_cut else [])
+
+
+def _migrate(sidecar: Packet) -> None:
+    """The first marker also claimed a person's `--text`. A model's caption has no such capitals."""
+    for text in sidecar.values("captioner:Text") if SEEN not in sidecar else ():
+        if (rest := text[text.endswith(".") :]) != rest.lower():
+            sidecar.remove("captioner:Text")
 
 
 def _described(packet: Packet) -> Packet:

@@ -119,8 +119,7 @@ class Corpus:
         """A batch has photos or stand-ins, as their grids differ. Those follow the `inputs`."""
         train, data = self.origin.config.train, self.origin.config.data
         seed = f"{train.seed}/{epoch}"
-        examples = [example.in_turn(data.captions_per_photo, epoch) for example in self.examples]
-        batches = epoch_batches(examples, train.batch_size, seed)
+        batches = epoch_batches(self.examples, train.batch_size, seed)
         if texts := self.texts:
             count = min(data.text_per_epoch or len(texts), len(texts))
             order = np.random.default_rng(train.seed).permutation(len(texts))
@@ -158,6 +157,7 @@ class Extras:
     names: Path | None = None  # those that the word bank is to hold
     styles: Sequence[str] = ()  # one for each of the `texts`
     labelled: bool = True  # false for a run that began before models learnt kinds and tags
+    verdicts: Path | None = None
 
 
 NO_EXTRAS = Extras()
@@ -173,7 +173,7 @@ class Task(ABC):
     def __init__(
         self, paths: Sequence[Path], hints: Hints, config: Config, styles: Sequence[str] = ()
     ) -> None:
-        self.paths, self.config = paths, config
+        self.paths, self.hints, self.config = paths, hints, config
 
     @abstractmethod
     def corpus(

@@ -27,6 +27,7 @@ from captioner.data.instances import read_instances
 from captioner.data.prompting import Prompter, rewritings
 from captioner.data.readers.layouts import read_datasets
 from captioner.data.readers.texts import Scene, read_texts, share_out
+from captioner.data.readers.verdicts import read_verdicts
 from captioner.data.regions import Region
 from captioner.data.stand_ins import make_stand_ins
 from captioner.data.things import things_of
@@ -135,6 +136,11 @@ class Captioning(Task):
                         Example(i, framed, weights, looks, things, together, style, **notes)
                     )
         record = self.record(photos=len(inputs), captions=sum(len(e.captions) for e in examples))
+        judged = self._judged(extras.verdicts, inputs.photos, tokenizer) if extras.verdicts else []
+        if judged:
+            record["ranked"] = sum(len(example.captions) for example in judged)
+            log.info("%d captions of %d photos have verdicts", record["ranked"], len(judged))
+        examples += judged
         if count := sum(len(example.targets) for example in examples):
             record["words_with_boxes"] = count
         if extras.boxes:
@@ -142,7 +148,7 @@ class Captioning(Task):
 
         # Boxes and text follow the photos, so a run without any keeps its photos' fingerprint.
         taught = [*_contents(inputs.photos), *grounded.values(), *(scene for scene, _ in scenes)]
-        marks = fingerprint(taught + [labels] * any(labels), _contents(validation.photos))
+        marks = fingerprint(taught + [labels] * any(labels) + judged, _contents(validation.photos))
         marks["encoder"] = encoder.weights_hash
         stand_ins = None
         if lexicon and texts and photos is not None:
@@ -160,6 +166,23 @@ class Captioning(Task):
         prompter = Prompter.of(origin, examples)
         parts_of_it = validation, marks, record, encoder, stand_ins, prompter, photos
         return Corpus(origin, inputs, examples, *parts_of_it)
+
+    def _judged(self, path: Path, photos: Sequence[Photo], tokenizer: Tokenizer) -> list[Example]:
+        """Captions that are ranked and not copied. Only a photo with both verdicts teaches that."""
+        verdicts = {at.resolve(): own for at, own in read_verdicts(path, self.hints.images).items()}
+        examples, most = [], self.config.data.max_words
+        for i, photo in enumerate(photos):
+            own = verdicts.get(photo.path.resolve(), {})
+            pairs = [(w[:most], not ok) for text, ok in own.items() for w in self._captions([text])]
+            words, unusable = [w for w, _ in pairs if w], [bad for w, bad in pairs if w]
+            if len({*unusable}) == 2:
+                framed = [tokenizer.encode(caption).framed for caption in words]
+                examples.append(
+                    Example(i, framed, [0] * len(words), words=words, unusable=unusable)
+                )
+        if not examples:
+            raise CaptionerError(f"{path}: no training photo has both a yes and a no")
+        return examples
 
     def _with_texts(
         self, train: list[Photo], val: list[Photo], extras: Extras

@@ -18,6 +18,8 @@ from captioner.model.speedups import picked_and_mean, round_rows
 from captioner.runtime.distributed import ALONE, World
 from captioner.text.tokenizers import START
 
+SHARPNESS = 0.5  # below 1, so that captions other than the likeliest are learnt from too
+
 
 def log_likelihoods(
     decoder: Decoder,
@@ -47,6 +49,15 @@ def repeats(captions: Packed, free: Tensor) -> Tensor:
 def unlikelihood(log_probs: Tensor) -> Tensor:
     """−Σ log(1 − p) over the tokens that should not come (Welleck et al. 2020): (W, k) to (W,)."""
     return -(1 - log_probs.exp()).clamp(min=0.01).log().sum(1)
+
+
+def risk(log_likelihood: Tensor, unusable: Tensor, owners: Tensor) -> Tensor:
+    """Minimum risk training (Shen et al. 2016): each unusable caption's share of its photo's, (N,).
+
+    Q(y) = p(y)^SHARPNESS / Σ_y' p(y')^SHARPNESS, over the judged captions y' of the same photo.
+    """
+    rivals = torch.where(owners[:, None] == owners, SHARPNESS * log_likelihood, -torch.inf)
+    return unusable * rivals.softmax(1).diagonal()
 
 
 def doubly_stochastic_penalty(
@@ -149,6 +160,9 @@ class Objective(nn.Module):
             loss = loss + config.grounder * memory.by_row(grounder_loss(found, batch.quiz))
         if self.hard:
             loss = loss + self.hard.loss(sampling, alpha, locations, captions, log_likelihood)
+        loss = loss * batch.weights
+        if config.risk and batch.unusable is not None:
+            loss = loss + config.risk * risk(log_likelihood, batch.unusable, memory.owners)
 
         spread = entropy(alpha.detach(), captions)
         each = [torch.ones_like(loss), captions.lengths, log_likelihood, penalty, spread]
@@ -157,4 +171,4 @@ class Objective(nn.Module):
         if self.hard:
             self.hard.observe(likelihood / steps)
         parts = {"nll": -likelihood / steps, "penalty": penalty / rows, "entropy": spread / steps}
-        return self.world.size * (loss * batch.weights * batch.counts).sum() / rows, parts
+        return self.world.size * (loss * batch.counts).sum() / rows, parts

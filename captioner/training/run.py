@@ -25,6 +25,7 @@ RECIPE, CURVES = "config.toml", "curves.png"
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder, self.best, self.state = folder, folder / BEST, folder / STATE
+        self._last_recipe = b""  # as the run wrote it before it resumed
 
     @contextmanager
     def claimed(self, config: Config, resume: bool) -> Iterator[None]:
@@ -55,7 +56,8 @@ class Run:
                 )
 
     def _check_settings(self, config: Config) -> None:
-        before = RunState.load(self.state).config.settings()
+        stored = RunState.load(self.state).config
+        before, self._last_recipe = stored.settings(), as_recipe(stored).encode()
         changes = [
             f"{key} was {before[key]}, is now {value}"
             for key, value in config.settings().items()
@@ -101,7 +103,9 @@ class Run:
 
     def report(self, config: Config, progress: Progress) -> None:
         """Write the files that are for people. All follow from the state, so a crash loses none."""
-        files.write(self.folder / RECIPE, as_recipe(config))
+        recipe = self.folder / RECIPE
+        if not recipe.exists() or recipe.read_bytes() == self._last_recipe:  # edits stay
+            files.write(recipe, as_recipe(config))
         if history := progress.history:
             files.write(self.folder / METRICS, "".join(json.dumps(row) + "\n" for row in history))
 

@@ -32,6 +32,7 @@ class Given(NamedTuple):
     boxes: bool = False
     text_data: bool = False
     wordnet: bool = False
+    verdicts: bool = False
 
 
 def configure(
@@ -102,6 +103,10 @@ def _conflicts(config: Config, has_parent: bool, given: Given) -> list[tuple[obj
         (
             boxes and (sentences or not parts.attends),
             "--boxes needs a model that attends to photos",
+        ),
+        (
+            given.verdicts and (sentences or config.loss.reward),
+            "--verdicts are for photos, and do not go with loss.reward",
         ),
         (boxes and data.crop, "--boxes does not go with data.crop"),
         (

@@ -38,6 +38,7 @@ def train(
     wordnet: PathLike | None = None,
     names: PathLike | None = None,
     style: str | Iterable[str] = (),
+    verdicts: PathLike | None = None,
     fast: bool | None = None,
     limit: int | None = None,
     images: PathLike | None = None,
@@ -70,7 +71,7 @@ def train(
         return Checkpoint.load(init_from) if init_from else None
 
     def configured(parent: Checkpoint | None) -> Config:
-        given = Given(bool(boxes), bool(text_data), bool(wordnet or names))
+        given = Given(bool(boxes), bool(text_data), bool(wordnet or names), bool(verdicts))
         return configure(recipe, settings, parent.config if parent else None, given)
 
     run = Run(Path(out) if out else Path("runs", configured(begin()).model.attention))
@@ -109,6 +110,7 @@ def train(
                 Path(names) if names else None,
                 styles[len(data) :],
                 not state or "model.names" not in state.newer,
+                Path(verdicts) if verdicts else None,
             )
             corpus = task.corpus(parent, chosen, world, extras)
             sizes = len(corpus.inputs), len(corpus.validation), len(corpus.origin.tokenizer)

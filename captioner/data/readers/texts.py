@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import logging
 import lzma
 import re
 import unicodedata
@@ -9,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +22,8 @@ from captioner.data.readers.caption_file import TITLE_ROWS, CaptionFile, unfence
 from captioner.data.readers.delimited import SEPARATORS, Table, cells_of, is_photo
 from captioner.errors import CaptionerError, cause
 from captioner.text.words import folded_words, has_words
+
+log = logging.getLogger(__name__)
 
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 HEADER = ["id", "caption"]  # of a file that has none
@@ -88,6 +92,10 @@ def _rows(file: CaptionFile) -> Iterator[Row]:
         if len(top) > 1 and all(re.match(r'[^",;]+[,;]\S', line) for line in top.values()):
             raise CaptionerError("has several columns, but no header calls one `caption`")
         return _under(HEADER[1:], file.text, "\t", 0)
+    tabbed = [number for number, line in top.items() if "\t" in line]
+    if 1 < len(tabbed) < len(top) and [*top][-len(tabbed) :] == tabbed:
+        log.warning("%s: what stands above line %d is taken for a title", file.path, tabbed[0])
+        return islice(_lines(file.text), tabbed[0] - 1, None)
     return _lines(file.text)
 
 
