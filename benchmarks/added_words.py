@@ -6,13 +6,13 @@ python benchmarks/added_words.py --labels things/labels.csv --others data/coco
 import argparse
 from pathlib import Path
 
-from captioner.data.dataset import Hints
+from captioner.datasets.dataset import Hints
+from captioner.evaluation.splits import read_photos
 from captioner.formats.checkpoint import Checkpoint
-from captioner.runtime.added_words import with_words
-from captioner.runtime.model import Model
-from captioner.tasks.captioning import Captioning
-from captioner.text.lexicon import LONGEST
-from captioner.text.words import folded_words
+from captioner.inference.added_words import with_words
+from captioner.inference.on_torch import TorchModel
+from captioner.words.bank import LONGEST
+from captioner.words.splitting import folded_words
 
 
 def main() -> None:
@@ -23,17 +23,17 @@ def main() -> None:
     parser.add_argument("--fast", action=argparse.BooleanOptionalAction)
     args = parser.parse_args()
 
-    model = Model.load(Checkpoint.load(args.checkpoint))
+    model = TorchModel.load(Checkpoint.load(args.checkpoint))
     labelled, others = (
-        Captioning(paths, hints, model.config).eval_set(split).prepared(model, None, args.fast)
+        read_photos(paths, hints, model.config, split)[1].prepared(model, None, args.fast)
         for paths, hints, split in (
             ([args.labels], Hints(caption_column="label"), "all"),
             (args.others, Hints(), "val"),
         )
     )
-    assert model.lexicon
+    assert model.word_bank
     labels = [" ".join(folded_words(photo.captions[0])) for photo in labelled.photos]
-    new = {own for own in labels if own not in model.lexicon.numbers and own.count(" ") < LONGEST}
+    new = {own for own in labels if own not in model.word_bank.numbers and own.count(" ") < LONGEST}
     model, right, wrong = with_words(model, sorted(new)), 0, dict.fromkeys(new, 0)
     texts = [
         t

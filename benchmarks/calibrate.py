@@ -13,13 +13,13 @@ import torch
 
 from captioner import files
 from captioner.config import EncoderConfig
-from captioner.data.inputs import Pixels
-from captioner.data.readers.layouts import read_datasets
+from captioner.datasets.inputs import Pixels
+from captioner.datasets.readers.layouts import read_datasets
 from captioner.encoders.base import Encoder
 from captioner.encoders.siglip import Siglip
 from captioner.encoders.table import make_encoder
-from captioner.runtime import quantize, quantize_vit
-from captioner.runtime.quantized import ranges_file
+from captioner.onnx import int8_resnet, int8_siglip
+from captioner.onnx.int8 import ranges_file
 
 PHOTOS, BATCH = 256, 4
 VIT_PHOTOS, VIT_STRIDE = 24, 150  # it needs only means and deviations, which few photos give
@@ -36,7 +36,7 @@ def main() -> None:
     photos, size = read_datasets(args.data).split("train"), encoder.config.size
     if isinstance(encoder, Siglip):
         images = Pixels(photos[::VIT_STRIDE], size).batch(range(VIT_PHOTOS))
-        ranges = quantize_vit.measure(encoder.trunk, encoder.normalise(images))
+        ranges = int8_siglip.measure(encoder.trunk, encoder.normalise(images))
     else:
         ranges = convnet_ranges(encoder, Pixels(random.Random(0).sample(photos, PHOTOS), size))
     halves = {name: value.half() for name, value in ranges.items()}
@@ -46,7 +46,7 @@ def main() -> None:
 
 def convnet_ranges(encoder: Encoder, pixels: Pixels) -> dict[str, torch.Tensor]:
     batches = (pixels.batch(range(first, first + BATCH)) for first in range(0, PHOTOS, BATCH))
-    measured = [quantize.measure(encoder.trunk, encoder.normalise(batch)) for batch in batches]
+    measured = [int8_resnet.measure(encoder.trunk, encoder.normalise(batch)) for batch in batches]
     ranges = {}
     for name in measured[0]:
         least, greatest, mean = torch.stack([batch[name] for batch in measured], 1)

@@ -20,11 +20,12 @@ from timing import Job, peaks, race
 from torch.utils.flop_counter import FlopCounterMode
 
 from captioner import Caption, Captioner
-from captioner.data.images import find_photos, load_photo
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.paths import find_checkpoint
-from captioner.runtime.engine import Engine
-from captioner.runtime.recent import KEPT
+from captioner.inference.on_onnx import OnnxModel
+from captioner.inference.recent import KEPT
+from captioner.photos.finding import find_photos
+from captioner.photos.loading import load_photo
 
 BATCH = 16
 LARGE_SIZE, LARGE_PHOTOS, DISTINCT = (4000, 3000), 32, 4
@@ -94,8 +95,8 @@ def main() -> None:
     saved = Checkpoint.load(path)
     models = {
         "torch": Captioner.load(path, device="cpu", fast=False),
-        "engine": Captioner(Engine.cached(saved, fast=False)),
-        "engine, --fast": Captioner(Engine.cached(saved, fast=True)),
+        "engine": Captioner(OnnxModel.cached(saved, fast=False)),
+        "engine, --fast": Captioner(OnnxModel.cached(saved, fast=True)),
     }
     print(f"{torch.get_num_threads()} threads; photos a second")
     bare, work = bare_encoder(saved.config.encoder.name)

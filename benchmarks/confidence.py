@@ -10,12 +10,12 @@ from typing import SupportsFloat
 
 import numpy as np
 
-from captioner.data.dataset import Hints
-from captioner.decoding.search import Hypothesis
+from captioner.datasets.dataset import Hints
+from captioner.evaluation.metrics.captions import Sentence, treebank_words
+from captioner.evaluation.splits import read_photos
 from captioner.formats.checkpoint import Checkpoint
-from captioner.metrics.captions import Sentence, treebank_words
-from captioner.runtime.model import Model
-from captioner.tasks.captioning import Captioning
+from captioner.inference.on_torch import TorchModel
+from captioner.search.beam import Hypothesis
 
 BATCH = 100
 RESAMPLES = 1000
@@ -31,8 +31,8 @@ MEASURES: dict[str, Callable[[Hypothesis], SupportsFloat]] = {
 
 def decode(data: Path, checkpoint: str) -> tuple[list[Hypothesis], np.ndarray]:
     """The best caption of each validation photo, and its CIDEr."""
-    model = Model.load(Checkpoint.load(checkpoint))
-    photos = Captioning([data], Hints(), model.config).eval_set("val").prepared(model, None)
+    model = TorchModel.load(Checkpoint.load(checkpoint))
+    photos = read_photos([data], Hints(), model.config, "val")[1].prepared(model, None)
     assert photos.inputs
     indices, best = range(len(photos)), []
     for first in indices[::BATCH]:

@@ -12,11 +12,11 @@ import tempfile
 from pathlib import Path
 
 from captioner.cli import main as command
-from captioner.data.dataset import Hints
+from captioner.datasets.dataset import Hints
 from captioner.encoders.siglip import Siglip
+from captioner.evaluation.splits import read_photos
 from captioner.formats.checkpoint import Checkpoint
-from captioner.runtime.model import Model
-from captioner.tasks.captioning import Captioning
+from captioner.inference.on_torch import TorchModel
 
 PROGRAM = """
 import json, sys, numpy, onnxruntime
@@ -40,9 +40,9 @@ def main() -> None:
     parser.add_argument("--python", default=sys.executable)
     args = parser.parse_args()
 
-    model, Siglip.rounds = Model.load(Checkpoint.load(args.checkpoint)), False
+    model, Siglip.rounds = TorchModel.load(Checkpoint.load(args.checkpoint)), False
     config = model.config.updated({"data.limit": args.photos})
-    held_out = Captioning([args.data], Hints(), config).eval_set("val").prepared(model, None)
+    held_out = read_photos([args.data], Hints(), config, "val")[1].prepared(model, None)
     expected = held_out.predict(model, config.search, range(len(held_out)))
     photos = [photo.path for photo in held_out.photos]
     with tempfile.TemporaryDirectory() as folder:

@@ -19,7 +19,8 @@ from pathlib import Path
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from captioner.data.images import find_photos, load_photo
+from captioner.photos.finding import find_photos
+from captioner.photos.loading import load_photo
 
 PHOTOS = 1000
 PIECE = (320, 240)

@@ -10,11 +10,11 @@ from statistics import fmean
 from tqdm import tqdm
 
 from captioner import Captioner
-from captioner.data.dataset import SPLITS
-from captioner.data.instances import read_with_categories
-from captioner.data.readers.layouts import read_datasets
-from captioner.data.regions import Region
-from captioner.metrics.chair import named
+from captioner.datasets.dataset import SPLITS
+from captioner.datasets.instances import read_with_categories
+from captioner.datasets.readers.layouts import read_datasets
+from captioner.evaluation.metrics.chair import named
+from captioner.photos.regions import Region
 
 LEAST_AREA = 0.05  # of the photo
 

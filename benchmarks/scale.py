@@ -23,13 +23,14 @@ from timing import Job, race
 from torch import Tensor
 
 from captioner.config import Config, EncoderConfig
-from captioner.data.dataset import Hints, Photo
-from captioner.data.feature_cache import FeatureCache
-from captioner.data.prefetch import ahead
-from captioner.data.readers.layouts import read_datasets
+from captioner.datasets.dataset import Photo
+from captioner.datasets.feature_cache import FeatureCache
+from captioner.datasets.readers.layouts import read_datasets
+from captioner.encoders.features import Features
 from captioner.encoders.table import make_encoder
-from captioner.model.memory import Features
-from captioner.tasks.captioning import Captioning
+from captioner.prefetch import ahead
+from captioner.training.corpus import Setup
+from captioner.training.photo_corpus import photo_corpus
 from captioner.training.run import Run
 from captioner.training.trainer import BATCHES_AHEAD, Trainer
 
@@ -86,7 +87,7 @@ def fill_cache(table: Path) -> None:
 def steps(table: Path) -> Job:
     """Goes on through an epoch, with its batches read ahead as in training."""
     config = Config().updated({"data.max_vocabulary": VOCABULARY, "data.min_count": 1})
-    corpus = Captioning([table], Hints(), config).corpus()
+    corpus = photo_corpus(read_datasets([table]), Setup([table], config))
     trainer = Trainer(Run(table.parent), corpus, torch.device("cpu"))
     batches = ahead(trainer.load, cycle(trainer.batches()), BATCHES_AHEAD)
 

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from serving import COMMAND, fetch, started
 
-from captioner.data.images import find_photos
+from captioner.photos.finding import find_photos
 from captioner.server.uploads import MAX_BYTES
 
 CLIENTS = 20

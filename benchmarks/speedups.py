@@ -19,14 +19,14 @@ import torch
 from torch import Tensor, nn
 
 from captioner.config import Config
-from captioner.data.batches import Example, collate, epoch_batches
-from captioner.data.dataset import Hints
+from captioner.datasets.batches import Example, collate, epoch_batches
+from captioner.datasets.readers.layouts import read_datasets
 from captioner.devices import has_bfloat16
 from captioner.model import speedups
 from captioner.model.family import FAMILY
 from captioner.model.heads import Additive
-from captioner.tasks.base import Corpus
-from captioner.tasks.captioning import Captioning
+from captioner.training.corpus import Corpus, Setup
+from captioner.training.photo_corpus import photo_corpus
 from captioner.training.run import Run
 from captioner.training.trainer import Trainer
 
@@ -81,7 +81,10 @@ def main() -> None:
     parser.add_argument("--data", nargs="+", type=Path, required=True)
     parser.add_argument("--batches", type=int, default=50)
     args = parser.parse_args()
-    corpus = Captioning(args.data, Hints(), Config().updated(SETTINGS)).corpus()
+    config = Config().updated(SETTINGS)
+    corpus = photo_corpus(
+        read_datasets(args.data, limit=config.data.limit), Setup(args.data, config)
+    )
     batches = cycle(epoch_batches(corpus.examples, Config().train.batch_size, "seed"))
     with tempfile.TemporaryDirectory() as folder:
         changes: list[Change] = [nullcontext, *WITHOUT.values()]

@@ -12,12 +12,12 @@ from statistics import fmean
 from typing import Any
 
 from captioner import Caption, Captioner
-from captioner.data.boxes import Grounded, read_boxes
-from captioner.data.readers.layouts import read_datasets
-from captioner.metrics.captions import CaptionScorer
-from captioner.metrics.wording import wording
-from captioner.text.english import FUNCTION_WORDS, singular
-from captioner.text.words import folded_words
+from captioner.datasets.boxes import Grounded, read_boxes
+from captioner.datasets.readers.layouts import read_datasets
+from captioner.evaluation.metrics.captions import CaptionScorer
+from captioner.evaluation.metrics.wording import wording
+from captioner.words.english.grammar import FUNCTION_WORDS, singular
+from captioner.words.splitting import folded_words
 
 PHOTOS, LIMIT = 200, 6
 

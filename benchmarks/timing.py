@@ -9,7 +9,7 @@ import onnxruntime
 import torch
 
 from captioner.devices import has_bfloat16
-from captioner.runtime.graphs import Writer
+from captioner.onnx.writer import Writer
 
 Job = Callable[[], float]
 """Does some work, and returns how much."""

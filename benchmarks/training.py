@@ -13,12 +13,12 @@ from timing import Job, matrix_products, race
 from torch.utils.flop_counter import FlopCounterMode
 
 from captioner.config import Config
-from captioner.data.dataset import Hints
+from captioner.datasets.readers.layouts import read_datasets
 from captioner.devices import uses_bfloat16
 from captioner.formats.checkpoint import Checkpoint
-from captioner.runtime.model import Model
-from captioner.tasks.base import Corpus
-from captioner.tasks.captioning import Captioning
+from captioner.inference.on_torch import TorchModel
+from captioner.training.corpus import Corpus, Setup
+from captioner.training.photo_corpus import photo_corpus
 from captioner.training.run import Run
 from captioner.training.trainer import Trainer
 
@@ -38,7 +38,7 @@ def epochs(trainer: Trainer) -> Job:
 
 def search(corpus: Corpus, device: torch.device) -> Job:
     """Photos a second, with the bundled model in float32."""
-    model, photos = Model.load(Checkpoint.load("soft"), device), corpus.validation
+    model, photos = TorchModel.load(Checkpoint.load("soft"), device), corpus.validation
     return lambda: len(photos.predict(model, model.config.search, range(len(photos))))
 
 
@@ -65,7 +65,13 @@ def main() -> None:
 
     settings = {"train.precision": args.precision, "train.batch_size": args.batch_size}
     config = Config().updated(settings | {"encoder.weights": args.encoder_weights})
-    device, corpus = args.device, Captioning(args.data, Hints(), config).corpus(device=args.device)
+    device, corpus = (
+        args.device,
+        photo_corpus(
+            read_datasets(args.data, limit=config.data.limit),
+            Setup(args.data, config, device=args.device),
+        ),
+    )
     dtype = torch.bfloat16 if uses_bfloat16(args.precision, device) else torch.float32
     print(f"{device}, {torch.get_num_threads()} threads, {dtype}")
     with tempfile.TemporaryDirectory() as folder:

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
 
-from captioner.text.english import FUNCTION_WORDS
-from captioner.text.words import folded_words
+from captioner.words.english.grammar import FUNCTION_WORDS
+from captioner.words.splitting import folded_words
 
 Row = dict[str, str]
 

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 from captioner.errors import CaptionerError
 
 if TYPE_CHECKING:
-    from captioner.api import Captioner, Translator
     from captioner.encoders.base import Encoder
     from captioner.encoders.table import register_encoder
     from captioner.evaluation.evaluate import evaluate
+    from captioner.inference.captioning import Captioner
+    from captioner.inference.forward import Pass
+    from captioner.inference.results import Caption, Translation
+    from captioner.inference.translating import Translator
     from captioner.model.family import register_head
     from captioner.model.heads import Head
-    from captioner.results import Caption, Translation
-    from captioner.runtime.forward import Pass
     from captioner.training.train import train
 
 __version__ = "0.1.0"
@@ -33,23 +34,24 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": ("Captioner", "Translator"),
-    "encoders.base": ("Encoder",),
-    "encoders.table": ("register_encoder",),
-    "evaluation.evaluate": ("evaluate",),
-    "model.family": ("register_head",),
-    "model.heads": ("Head",),
-    "results": ("Caption", "Translation"),
-    "runtime.forward": ("Pass",),
-    "training.train": ("train",),
+    "Caption": "inference.results",
+    "Captioner": "inference.captioning",
+    "Encoder": "encoders.base",
+    "Head": "model.heads",
+    "Pass": "inference.forward",
+    "Translation": "inference.results",
+    "Translator": "inference.translating",
+    "evaluate": "evaluation.evaluate",
+    "register_encoder": "encoders.table",
+    "register_head": "model.family",
+    "train": "training.train",
 }
 
 
 def __getattr__(name: str) -> object:
     """Import on first use, so that `captioner --help` does not wait for torch."""
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"captioner.{module}"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"captioner.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

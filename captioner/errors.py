@@ -39,3 +39,11 @@ def name_all(paths: Iterable[Path]) -> str:
 
 def missing_extra(user: str, extra: str) -> UsageError:
     return UsageError(f'{user} needs {extra}: pip install ".[{extra}]" in the clone')
+
+
+def unregistered(checkpoint: str, part: str, name: str) -> CaptionerError:
+    """A checkpoint holds only a part's name: we never import code because a file says so."""
+    return CaptionerError(
+        f"{checkpoint}: needs the {part} {name!r}, which is not registered; call "
+        f"captioner.register_{part} first, or upgrade if a newer captioner wrote it"
+    )

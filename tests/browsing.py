@@ -21,10 +21,10 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from captioner import CaptionerError
-from captioner.data.regions import as_region
-from captioner.text.words import split_words
+from captioner.photos.regions import as_region
 from captioner.visual.entries import photo_entry
 from captioner.visual.page import live_page, page
+from captioner.words.splitting import split_words
 
 PATIENCE = 120  # seconds
 MARKUP = "</script><!--<img src=x onerror=alert(1)>$data"

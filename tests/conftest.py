@@ -17,19 +17,19 @@ from PIL.ImageColor import getrgb
 
 from captioner.cli import main
 from captioner.config import ModelConfig, SearchConfig
-from captioner.data.batches import collate
-from captioner.data.dataset import Hints
-from captioner.data.readers.layouts import read_datasets
-from captioner.decoding.filters import Suppress, standard_filters
-from captioner.decoding.search import beam_search, follow
+from captioner.datasets.batches import collate
+from captioner.datasets.dataset import Hints
+from captioner.datasets.readers.layouts import read_datasets
+from captioner.encoders.features import Features
 from captioner.encoders.table import ENCODERS
+from captioner.inference.torch_stepper import TorchStepper
 from captioner.model.annotators import PhotoAnnotator, SentenceAnnotator
 from captioner.model.family import FAMILY
-from captioner.model.memory import Features
 from captioner.model.steps import make_decoder
-from captioner.runtime.stepper import TorchStepper
-from captioner.text.tokenizers import UNKNOWN, Tokenizer
+from captioner.search.beam import beam_search, follow
+from captioner.search.filters import Suppress, standard_filters
 from captioner.training.losses import Objective
+from captioner.words.tokenizers import UNKNOWN, Tokenizer
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "data" / "samples"
@@ -258,8 +258,8 @@ def cli(capsys):
 def warned(monkeypatch):
     """The warnings so far, wherever the command line has sent the log."""
     lines = []
-    for module in ("images", "photo_search"):
+    for module in ("loading", "finding"):
         monkeypatch.setattr(
-            f"captioner.data.{module}.log.warning", lambda text, *args: lines.append(text % args)
+            f"captioner.photos.{module}.log.warning", lambda text, *args: lines.append(text % args)
         )
     return lines

@@ -11,19 +11,19 @@ from torch import tensor
 
 from captioner import Captioner
 from captioner.config import Config, LossConfig
-from captioner.data.batches import Example, Target
-from captioner.data.boxes import Grounded, Phrase, read_boxes
-from captioner.data.dataset import Photo
-from captioner.data.inputs import CachedFeatures
-from captioner.data.readers.layouts import read_datasets
-from captioner.data.regions import Box, Region
+from captioner.datasets.batches import Example, Target
+from captioner.datasets.boxes import Grounded, Phrase, read_boxes
+from captioner.datasets.dataset import Photo
+from captioner.datasets.inputs import CachedFeatures
+from captioner.datasets.readers.layouts import read_datasets
+from captioner.encoders.features import Features
+from captioner.evaluation.metrics.attention import attention_scores
+from captioner.evaluation.metrics.correctness import correctness
+from captioner.evaluation.metrics.faithfulness import falls, without
 from captioner.formats.checkpoint import Checkpoint
-from captioner.metrics.attention import attention_scores
-from captioner.metrics.correctness import correctness
-from captioner.metrics.faithfulness import falls, without
-from captioner.model.memory import Features
-from captioner.runtime.model import Model
-from captioner.text.tokenizers import END, SPECIALS, START, Tokenizer
+from captioner.inference.on_torch import TorchModel
+from captioner.photos.regions import Box, Region
+from captioner.words.tokenizers import END, SPECIALS, START, Tokenizer
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 
@@ -117,7 +117,7 @@ def test_evaluate_gives_what_explain_and_the_pixels_give(cli, toy_run, toy_data,
 
 def test_faithfulness_in_batches_is_that_of_one_noun_at_a_time():
     tokenizer = Tokenizer((*SPECIALS, "a", "dog", "cat"))
-    model, table = Model(Checkpoint(Config(), tokenizer), tiny_decoder()), photo_features(2, 9)
+    model, table = TorchModel(Checkpoint(Config(), tokenizer), tiny_decoder()), photo_features(2, 9)
     photos = [Photo(Path(name), (), "val", name) for name in "xy"]
     said = [(["a", "dog"], [1]), (["cat", "a", "big", "dog", "a"], [0, 3])]
     boxes, expected = {}, []

@@ -9,12 +9,12 @@ from conftest import entities, make
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captioner.data.boxes import matched, read_boxes
-from captioner.data.dataset import Photo
-from captioner.data.readers.layouts import read_datasets
-from captioner.data.regions import Box, Region
+from captioner.datasets.boxes import matched, read_boxes
+from captioner.datasets.dataset import Photo
+from captioner.datasets.readers.layouts import read_datasets
 from captioner.errors import CaptionerError
-from captioner.text.words import folded_words
+from captioner.photos.regions import Box, Region
+from captioner.words.splitting import folded_words
 
 PHOTO = Photo(Path("photos/12_ab.jpg"), (), "val", 0)
 SENTENCES = [

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from conftest import make
 
-from captioner.runtime.graph_cache import Graphs
-from captioner.runtime.graphs import Writer, floats
+from captioner.onnx.cache import Graphs
+from captioner.onnx.writer import Writer, floats
 
 HASH = "0123456789ab"
 

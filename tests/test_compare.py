@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from captioner.metrics.scorer import Scorer, standings
+from captioner.evaluation.metrics.scorer import Scorer, standings
 
 
 class Mean(Scorer):

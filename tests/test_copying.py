@@ -17,16 +17,16 @@ from toy_words import GEMS, WIDTH, colours  # noqa: F401
 
 import captioner
 from captioner import Captioner, CaptionerError
+from captioner.encoders.features import Features
 from captioner.formats.checkpoint import Checkpoint
-from captioner.model.memory import Features
+from captioner.inference.on_torch import TorchModel
 from captioner.model.packing import pack
 from captioner.model.verifier import AXES, SIGNS, Verifier
-from captioner.runtime.model import Model
 from captioner.server.review.sheet import read_rows
-from captioner.text.people import GENDERED
-from captioner.text.prompts import Offer, copied
-from captioner.text.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
 from captioner.training.losses import SHARPNESS, repeats, risk, unlikelihood
+from captioner.words.english.people import GENDERED
+from captioner.words.prompts import Offer, copied
+from captioner.words.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
 
 pytestmark = pytest.mark.usefixtures("colours", "no_curves")
 
@@ -163,8 +163,8 @@ def test_a_name_goes_where_training_put_names(model):
 
 
 def test_a_photo_that_cannot_meet_the_demands_fails_alone(model, monkeypatch):
-    write = Model.write
-    monkeypatch.setattr(Model, "write", lambda *args: [[], *write(*args)[1:]])
+    write = TorchModel.write
+    monkeypatch.setattr(TorchModel, "write", lambda *args: [[], *write(*args)[1:]])
     first, second = model.caption_many(PHOTOS[:2], min_words=6, max_words=6)
     assert (isinstance(first, CaptionerError), len(second.words)) == (True, 6)
 
@@ -260,7 +260,7 @@ def test_the_stored_files_of_a_model_that_copies_still_open(tmp_path):
 
 @torch.no_grad()
 def test_a_words_probability_is_the_sum_over_the_ways_of_saying_it(folder):
-    decoder = Model.load(Checkpoint.load(folder / "run")).decoder
+    decoder = TorchModel.load(Checkpoint.load(folder / "run")).decoder
     torch.manual_seed(0)
     photos, pointer = Features(torch.randn(3, 17, WIDTH), (4, 4)), decoder.pointer
     _, keys, links = pointer(decoder.prompt(photos), decoder.embedding)[0]

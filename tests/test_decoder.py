@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from captioner.config import LossConfig
-from captioner.data.batches import Example, Target, collate, epoch_batches
+from captioner.datasets.batches import Example, Target, collate, epoch_batches
+from captioner.encoders.features import Features
 from captioner.model.family import FAMILY
-from captioner.model.memory import Features
 from captioner.model.packing import pack
 from captioner.model.speedups import Dropout
-from captioner.text.tokenizers import END, START
+from captioner.words.tokenizers import END, START
 
 PAPER = {"annotation_size": 0, "query_word": False, "feed_mean": False, "tie_embeddings": False}
 BATCHES = st.lists(

@@ -8,11 +8,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision.ops import generalized_box_iou_loss
 
-from captioner.data.dataset import Hints
+from captioner.datasets.readers.layouts import read_datasets
 from captioner.formats.checkpoint import Checkpoint
-from captioner.tasks.base import Extras
-from captioner.tasks.captioning import Captioning
+from captioner.training.corpus import Setup
 from captioner.training.losses import grounder_loss, overlap_loss
+from captioner.training.photo_corpus import photo_corpus
 from captioner.training.run import Run
 from captioner.training.trainer import Trainer
 
@@ -43,7 +43,10 @@ class Waits(TorchDispatchMode):
 @pytest.fixture
 def trainer(toy_run, toy_data, toy_boxes, tmp_path):
     config = Checkpoint.load(toy_run).config
-    corpus = Captioning([toy_data], Hints(), config).corpus(extras=Extras([toy_boxes]))
+    corpus = photo_corpus(
+        read_datasets([toy_data], limit=config.data.limit),
+        Setup([toy_data], config, boxes=[toy_boxes]),
+    )
 
     def make(**settings):
         origin = replace(corpus.origin, config=config.updated(settings))

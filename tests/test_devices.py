@@ -8,12 +8,12 @@ from conftest import objective, photo_features, search, square_photo, tiny_decod
 
 from captioner import Captioner
 from captioner.config import EncoderConfig, LossConfig
-from captioner.data.batches import Example
+from captioner.datasets.batches import Example
 from captioner.devices import choose_device
 from captioner.encoders.table import make_encoder
 from captioner.errors import UsageError
 from captioner.model.family import FAMILY
-from captioner.text.tokenizers import END, PADDING, START
+from captioner.words.tokenizers import END, PADDING, START
 
 GPUS = [
     pytest.param(name, marks=pytest.mark.skipif(not module.is_available(), reason=f"no {name}"))

@@ -11,11 +11,11 @@ import torch
 from conftest import ROOT, photo_features, tiny_decoder
 
 from captioner.config import LossConfig
-from captioner.data.batches import Example, collate
-from captioner.data.feature_cache import ENTRY_BYTES
-from captioner.runtime.distributed import ALONE, World, joined
-from captioner.text.tokenizers import END, START
+from captioner.datasets.batches import Example, collate
+from captioner.datasets.feature_cache import ENTRY_BYTES
+from captioner.training.distributed import ALONE, World, joined
 from captioner.training.losses import Objective
+from captioner.words.tokenizers import END, START
 
 BATCH = [
     Example(0, [[START, 3, 4, END], [START, 5, END]], [0.5, 1.5]),
@@ -30,7 +30,7 @@ def test_gpus_do_without_nccl_where_there_is_none_as_on_windows(monkeypatch, has
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_RANK", "1")
     monkeypatch.setattr(torch.cuda, "set_device", mock.Mock())
-    with mock.patch("captioner.runtime.distributed.distributed") as library:
+    with mock.patch("captioner.training.distributed.distributed") as library:
         library.is_nccl_available.return_value = has_nccl
         with joined(torch.device("cuda")):
             assert library.init_process_group.call_args.args == (backend,)

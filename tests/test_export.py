@@ -12,15 +12,16 @@ import torch
 from conftest import COLOURS, ROOT, SAMPLES, square_photo
 
 from captioner import Captioner, CaptionerError, register_head
-from captioner.api import quickest
-from captioner.data.images import load_pixels
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.paths import find_checkpoint
+from captioner.inference.loading import load_model
+from captioner.inference.on_onnx import OnnxModel
+from captioner.inference.on_torch import TorchModel
+from captioner.model.assembly import new_decoder
 from captioner.model.family import FAMILY
 from captioner.model.heads import Head
-from captioner.runtime import graph_cache, tracing
-from captioner.runtime.engine import Engine
-from captioner.runtime.model import Model, new_decoder
+from captioner.onnx import cache, tracing
+from captioner.photos.loading import load_pixels
 
 PHOTOS = [*sorted(SAMPLES.iterdir()), *(square_photo(c, i) for i, c in enumerate(COLOURS))]
 
@@ -33,7 +34,7 @@ def random_model(run, path, seed=0, **settings):
     decoder = new_decoder(saved)
     for parameter in decoder.parameters():
         torch.nn.init.normal_(parameter, std=0.25)
-    Model(saved, decoder).snapshot().save(path)
+    TorchModel(saved, decoder).snapshot().save(path)
     return path
 
 
@@ -93,8 +94,8 @@ def test_every_photo_model_exports_and_gives_torchs_captions(cli, toy_run, tmp_p
 
 def test_the_size_of_a_job_does_not_choose_its_back_end(toy_run):
     path = find_checkpoint(toy_run)
-    models = [quickest(path, photos, None, "cpu", None, None) for photos in (1, 3, 10**6)]
-    assert {type(own._model) for own in models} == {Engine}
+    models = [Captioner(load_model(path, photos=photos, device="cpu")) for photos in (1, 3, 10**6)]
+    assert {type(own._model) for own in models} == {OnnxModel}
 
 
 def without_torch(*args):
@@ -177,7 +178,7 @@ def test_a_damaged_or_outdated_engine_is_rebuilt_in_silence(cli, toy_run, own_ca
         assert cli(*call) == first
         assert path.read_bytes() != bad
 
-    monkeypatch.setattr(graph_cache, "builder", lambda: "a later release")
+    monkeypatch.setattr(cache, "builder", lambda: "a later release")
     assert cli(*call) == first
     assert all("a later release" in path.read_text() for path in own_cache.glob("*/manifest.json"))
     monkeypatch.delattr(tracing, "traced")
@@ -212,7 +213,7 @@ def test_a_head_that_traces_wrongly_or_not_at_all_runs_on_torch(
     register_head("faulty", Faulty)
     path = random_model(toy_run, tmp_path / "m.safetensors", **{"model.attention": "faulty"})
     with pytest.raises(CaptionerError, match="ONNX"):
-        Engine.cached(Checkpoint.load(path), fast=False)
+        OnnxModel.cached(Checkpoint.load(path), fast=False)
     assert tuple(capfd.readouterr()) == ("", "")
 
 

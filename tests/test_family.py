@@ -11,15 +11,15 @@ import torch
 from conftest import objective, photo_features, search, teacher, tiny_decoder
 
 from captioner.config import LossConfig, ModelConfig
-from captioner.data.batches import Example
-from captioner.data.inputs import Sentences
+from captioner.datasets.batches import Example
+from captioner.datasets.inputs import Sentences
+from captioner.encoders.features import Features
 from captioner.model.annotators import SentenceAnnotator
 from captioner.model.family import FAMILY
 from captioner.model.heads import Additive
-from captioner.model.memory import Features
 from captioner.model.packing import pack
 from captioner.model.steps import make_decoder
-from captioner.text.tokenizers import END, PADDING, START
+from captioner.words.tokenizers import END, PADDING, START
 
 TOKENS = [START, 3, 5, 4, 4, 3, 5, 3, END]
 SENTENCE = [3, 4, 4, 2, 3, 4]

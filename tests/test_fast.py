@@ -6,10 +6,11 @@ from torch.nn.functional import cosine_similarity
 
 from captioner import Captioner
 from captioner.config import EncoderConfig
-from captioner.data.images import load_pixels
 from captioner.encoders.table import make_encoder
 from captioner.files import cache_root
-from captioner.runtime import int8, tracing
+from captioner.inference import int8_encoder as int8
+from captioner.onnx import tracing
+from captioner.photos.loading import load_pixels
 
 
 @pytest.mark.parametrize("name", ["resnet50", "siglip2", pytest.param("resnet18", marks=downloads)])

@@ -5,12 +5,12 @@ import pytest
 from PIL import Image
 from test_pictures import sidecar
 
-from captioner.data import feature_cache
-from captioner.data.dataset import Photo
-from captioner.data.feature_cache import FeatureCache
-from captioner.data.inputs import Pixels
+from captioner.datasets import feature_cache
+from captioner.datasets.dataset import Photo
+from captioner.datasets.feature_cache import FeatureCache
+from captioner.datasets.inputs import Pixels
+from captioner.encoders.features import Features
 from captioner.errors import CaptionerError
-from captioner.model.memory import Features
 
 
 class Brightness:

@@ -13,10 +13,10 @@ from hypothesis.extra.numpy import arrays
 from captioner import Captioner
 from captioner.config import Config
 from captioner.formats.checkpoint import Checkpoint
+from captioner.inference.grounding import box_round
+from captioner.inference.on_torch import TorchModel
 from captioner.model.packing import pack
-from captioner.runtime.grounding import box_round
-from captioner.runtime.model import Model
-from captioner.text.tokenizers import SPECIALS, START, Tokenizer
+from captioner.words.tokenizers import SPECIALS, START, Tokenizer
 
 WORDS = ("a", "cat", "with", "dog", "cats", "dogs")
 
@@ -26,7 +26,7 @@ def tiny_model(attention, seed=0, **changes):
         {f"model.{k}": v for k, v in {"attention": attention, **changes}.items()}
     )
     decoder = tiny_decoder(attention, len(SPECIALS) + len(WORDS), seed, **changes)
-    return Model(Checkpoint(config, Tokenizer((*SPECIALS, *WORDS))), decoder)
+    return TorchModel(Checkpoint(config, Tokenizer((*SPECIALS, *WORDS))), decoder)
 
 
 @torch.no_grad()
@@ -69,8 +69,8 @@ def test_grounding_follows_the_word_where_attention_cannot(toy_run):
 
 
 def test_grounding_is_worked_out_once_and_only_on_request(toy_run, monkeypatch):
-    calls, ground = [], Model.ground_one
-    monkeypatch.setattr(Model, "ground_one", lambda *args: calls.append(None) or ground(*args))
+    calls, ground = [], TorchModel.ground_one
+    monkeypatch.setattr(TorchModel, "ground_one", lambda *args: calls.append(None) or ground(*args))
     result = Captioner.load(toy_run).caption(square_photo("red", 0))
     assert (bool(result.text), result.attention.ndim, calls) == (True, 3, [])
     assert len(result.grounding) == len(result.boxes) == len(result.absent)

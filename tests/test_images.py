@@ -8,8 +8,8 @@ import pytest
 from conftest import SAMPLES
 from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, PngImagePlugin
 
-from captioner.data.images import load_photo, load_pixels
 from captioner.errors import CaptionerError
+from captioner.photos.loading import load_photo, load_pixels
 
 PHOTO = Image.open(SAMPLES / "cat.jpg").convert("RGB")
 SMALL = PHOTO.resize((128, 96))

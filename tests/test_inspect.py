@@ -3,8 +3,8 @@ import json
 import pytest
 from conftest import make, square_photo
 
-from captioner.data.checks import checked
-from captioner.data.readers.layouts import read_datasets
+from captioner.datasets.checks import checked
+from captioner.datasets.readers.layouts import read_datasets
 
 
 @pytest.fixture

@@ -7,13 +7,13 @@ import pytest
 from conftest import make
 from pycocotools.coco import COCO
 
-from captioner.data.boxes import Grounded, Phrase, is_coco, read_boxes
-from captioner.data.dataset import Photo
-from captioner.data.instances import read_instances
-from captioner.data.regions import Box, Region
+from captioner.datasets.boxes import Grounded, Phrase, is_coco, read_boxes
+from captioner.datasets.dataset import Photo
+from captioner.datasets.instances import read_instances
 from captioner.errors import CaptionerError
-from captioner.text.categories import mentions
-from captioner.text.coco_words import NO_CATEGORY, SYNONYMS
+from captioner.photos.regions import Box, Region
+from captioner.words.english.categories import mentions
+from captioner.words.english.coco_synonyms import NO_CATEGORY, SYNONYMS
 
 CATEGORIES = {*SYNONYMS, "elephant", "pizza"}
 CAPTIONS = "Two puppies by a cat.", "A hot dog.", "Grass."

@@ -21,8 +21,8 @@ def test_imports_follow_the_order_of_the_layers():
     assert "Imports run one way KEPT" in report
 
 
-def test_files_text_and_the_search_work_where_torch_cannot_be_imported():
-    folders = [ROOT / "captioner" / name for name in ("formats", "text", "decoding")]
+def test_files_words_photos_and_the_search_work_where_torch_cannot_be_imported():
+    folders = [ROOT / "captioner" / name for name in ("formats", "words", "photos", "search")]
     modules = [f"captioner.{f.name}.{m.name}" for f in folders for m in pkgutil.iter_modules([f])]
     program = f"""
 import sys
@@ -42,7 +42,7 @@ def test_captioning_imports_no_nltk_and_leaves_pillows_limit_and_warnings_alone(
 import sys, warnings
 from PIL import Image
 limit = Image.MAX_IMAGE_PIXELS
-import captioner.api
+import captioner.inference.captioning
 print(Image.MAX_IMAGE_PIXELS == limit, "PIL" in str(warnings.filters), "nltk" in sys.modules)
 """
     assert python(program) == "True False False\n"
@@ -51,4 +51,4 @@ print(Image.MAX_IMAGE_PIXELS == limit, "PIL" in str(warnings.filters), "nltk" in
 def test_each_public_name_is_there_and_no_other():
     assert [getattr(captioner, name).__name__ for name in captioner.__all__] == captioner.__all__
     with pytest.raises(AttributeError):
-        captioner.Model  # noqa: B018
+        captioner.TorchModel  # noqa: B018

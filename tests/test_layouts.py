@@ -9,9 +9,9 @@ import pytest
 from conftest import make, square_photo, summary
 
 import captioner
-from captioner.data.boxes import read_boxes
-from captioner.data.dataset import Hints, Photo
-from captioner.data.readers.layouts import read_datasets
+from captioner.datasets.boxes import read_boxes
+from captioner.datasets.dataset import Hints, Photo
+from captioner.datasets.readers.layouts import read_datasets
 from captioner.errors import CaptionerError
 
 PHOTOS = {"images/a b.jpg": "", "images/c.d.png": ""}
@@ -254,7 +254,7 @@ def zipped(name, megabytes):
 
 
 def test_zips_that_unpack_to_too_much_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("captioner.data.readers.workbook.MAX_GROWTH", 1 << 20)
+    monkeypatch.setattr("captioner.datasets.readers.workbook.MAX_GROWTH", 1 << 20)
     make(tmp_path, {"a.xlsx": zipped("xl/workbook.xml", 2), "b.zip": zipped("Sentences/1.txt", 5)})
     with pytest.raises(CaptionerError, match=r"a\.xlsx: .*unpacks to over"):
         read_datasets([tmp_path / "a.xlsx"])

@@ -5,14 +5,14 @@ import torch
 from conftest import objective, photo_features, teacher, tiny_decoder
 
 from captioner.config import LossConfig
-from captioner.data.batches import Example, collate
-from captioner.metrics.captions import Cider, Sentence
+from captioner.datasets.batches import Example, collate
+from captioner.evaluation.metrics.captions import Cider, Sentence
 from captioner.model import speedups
 from captioner.model.hard import entropy, sample
 from captioner.model.packing import pack
-from captioner.tasks.captioning import consensus
-from captioner.text.tokenizers import END, START
+from captioner.training.examples import consensus
 from captioner.training.losses import Objective, doubly_stochastic_penalty
+from captioner.words.tokenizers import END, START
 
 CAPTION = [START, 3, 4, END]
 ONE = [Example(0, [CAPTION], [1.0])]

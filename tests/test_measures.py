@@ -11,19 +11,18 @@ from conftest import COLOURS, make, square_photo
 from pycocotools import mask
 
 import captioner
-from captioner.data.boxes import read_boxes
-from captioner.data.dataset import Photo
-from captioner.data.inputs import CachedFeatures
-from captioner.data.instances import Instances
-from captioner.data.readers.layouts import read_datasets
-from captioner.data.regions import Box, Region
+from captioner.datasets.boxes import read_boxes
+from captioner.datasets.dataset import Photo
+from captioner.datasets.inputs import CachedFeatures
+from captioner.datasets.instances import Instances
+from captioner.datasets.readers.layouts import read_datasets
 from captioner.errors import UsageError
-from captioner.metrics import grounding
-from captioner.metrics.chair import chair
-from captioner.metrics.labels import names_it
-from captioner.metrics.swaps import swap_pairs
-from captioner.metrics.wording import wording
-from captioner.runtime.grounding import Grounding
+from captioner.evaluation.metrics import grounding
+from captioner.evaluation.metrics.chair import chair
+from captioner.evaluation.metrics.grounding import swap_pairs
+from captioner.evaluation.metrics.wording import names_it, wording
+from captioner.inference.grounding import Grounding
+from captioner.photos.regions import Box, Region
 
 LEFT, RIGHT = Region((Box(0, 0, 0.5, 0.5),)), Region((Box(0.5, 0, 1, 0.5),))
 

@@ -12,11 +12,11 @@ from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from captioner.data.readers.layouts import read_datasets
-from captioner.metrics.captions import CaptionScorer, treebank_words
-from captioner.metrics.meteor import meteor
-from captioner.metrics.translations import TranslationScorer
-from captioner.text.words import folded_words, join_words
+from captioner.datasets.readers.layouts import read_datasets
+from captioner.evaluation.metrics.captions import CaptionScorer, treebank_words
+from captioner.evaluation.metrics.meteor import meteor
+from captioner.evaluation.metrics.translations import TranslationScorer
+from captioner.words.splitting import folded_words, join_words
 
 REAL = ("flickr8k", "coco-subset", "coco-tiny")
 
@@ -179,6 +179,6 @@ def test_a_perfect_translation_scores_100_in_any_script(text):
 )
 def test_a_cider_that_can_only_be_zero_gets_a_warning(monkeypatch, references, warns):
     lines = []
-    monkeypatch.setattr("captioner.metrics.captions.log.warning", lines.append)
+    monkeypatch.setattr("captioner.evaluation.metrics.captions.log.warning", lines.append)
     scores = CaptionScorer(references)([own[0] for own in references])
     assert (scores["cider"] == 0, len(lines)) == (warns, warns)

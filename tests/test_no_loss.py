@@ -12,8 +12,8 @@ from conftest import COLOURS, square_photo
 from lxml import etree
 from PIL import Image
 
-from captioner import api
 from captioner.formats.review import Decision
+from captioner.inference import captioning as api
 from captioner.outputs.packet import DESCRIPTION, LISTS, SUBJECT, Packet
 from captioner.server.review.progress import Review
 
@@ -150,7 +150,8 @@ def model(toy_run):
 @pytest.mark.parametrize("seed", range(6))
 def test_no_text_is_lost_hidden_or_moved(cli, toy_run, model, tmp_path, monkeypatch, seed):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(api, "quickest", mock.Mock(return_value=model))
+    monkeypatch.setattr("captioner.inference.captioning.Captioner", mock.Mock(return_value=model))
+    monkeypatch.setattr("captioner.inference.loading.load_model", mock.Mock())
     monkeypatch.setattr("os.fsync", lambda file: None)
     person = Person(seed, lambda *call: cli("caption", *call, "--checkpoint", toy_run))
     acts = [person.run, person.give_text, person.edit_sidecar, person.edit_txt, person.edit_row]

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from captioner.encoders.features import Features
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.paths import bundled
-from captioner.model.memory import Features
-from captioner.runtime.model import Model
-from captioner.text.people import guesses, named, neutral
+from captioner.inference.on_torch import TorchModel
+from captioner.words.english.people import guesses, named, neutral
 
 GUESSED = ["asian", "homeless", "naked", "shirtless", "underwear", "african", "muslim", "fat"]
 
@@ -17,7 +17,7 @@ GUESSED = ["asian", "homeless", "naked", "shirtless", "underwear", "african", "m
 @pytest.mark.parametrize("name", bundled())
 def test_a_bundled_model_guesses_nothing_however_sure_it_is(name, tmp_path):
     saved = Checkpoint.load(name)
-    model, torch_seed = Model.load(saved), torch.Generator().manual_seed(0)
+    model, torch_seed = TorchModel.load(saved), torch.Generator().manual_seed(0)
     tempting = [n for n, word in enumerate(saved.tokenizer.vocabulary) if word in GUESSED]
     model.decoder.output_bias.data[tempting] += 30
     pooled = saved.config.model.summary == "pooled"
@@ -36,7 +36,9 @@ def test_a_bundled_model_guesses_nothing_however_sure_it_is(name, tmp_path):
 def test_best_can_retrieve_no_name_that_guesses_and_has_no_such_tag():
     saved = Checkpoint.load("best")
     offered = [
-        word for word, own in zip(saved.lexicon.words, saved.lexicon.offered, strict=True) if own
+        word
+        for word, own in zip(saved.word_bank.words, saved.word_bank.offered, strict=True)
+        if own
     ]
     assert "toucan" in offered and "java man" not in offered
     assert not [own for own in (*offered, *saved.labels.tags) if guesses(own.split())]

@@ -2,7 +2,7 @@
 
 from conftest import make
 
-from captioner.data.images import find_photos
+from captioner.photos.finding import find_photos
 
 
 def test_folders_are_searched_in_order_without_hidden_files(tmp_path):

@@ -6,7 +6,7 @@ from conftest import make
 from PIL import Image, ImageCms, ImageDraw, PngImagePlugin
 from test_images import SMALL, saved, turned
 
-from captioner.data.images import TURNS, load_photo
+from captioner.photos.loading import TURNS, load_photo
 
 XMP = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
 <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">

@@ -3,8 +3,8 @@ import shutil
 import pytest
 from conftest import make, summary
 
-from captioner.data.dataset import SPLITS, Hints
-from captioner.data.readers.layouts import read_datasets
+from captioner.datasets.dataset import SPLITS, Hints
+from captioner.datasets.readers.layouts import read_datasets
 from captioner.errors import CaptionerError
 
 

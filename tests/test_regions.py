@@ -9,11 +9,11 @@ from conftest import SAMPLES
 from PIL import ExifTags, Image
 
 from captioner import Captioner
-from captioner.data.images import load_pixels, load_region
-from captioner.data.regions import WHOLE, Box, cells_under
 from captioner.encoders.towers import Layout, VisionTower
 from captioner.formats.checkpoint import Checkpoint
-from captioner.runtime.engine import Engine
+from captioner.inference.on_onnx import OnnxModel
+from captioner.photos.loading import load_pixels, load_region
+from captioner.photos.regions import WHOLE, Box, cells_under
 
 LEFT, RIGHT = Box(0, 0, 0.5, 1), Box(0.5, 0, 1, 1)
 
@@ -68,7 +68,7 @@ def test_best_names_only_what_is_in_the_region_of_small_and_large_photos(runtime
     if runtime == "torch":
         model = Captioner.load()
     else:
-        model = Captioner(Engine.cached(Checkpoint.load("best"), runtime == "int8", brief=True))
+        model = Captioner(OnnxModel.cached(Checkpoint.load("best"), runtime == "int8", brief=True))
     small, large = cat_and_coffee(200), cat_and_coffee(400)
     assert (load_region(small, 224, LEFT, True)[0] == load_pixels(small, 224)).all()
     for result in model.caption_many([small, large], region=LEFT):

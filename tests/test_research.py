@@ -13,10 +13,9 @@ from torch import nn
 import captioner
 from captioner import Captioner, CaptionerError
 from captioner.cli import _parser
-from captioner.data.dataset import Dataset, Photo
-from captioner.data.readers import layouts
-from captioner.tasks.captioning import Captioning
-from captioner.text.tokenizers import TOKENIZERS, Tokenizer
+from captioner.datasets.dataset import Dataset, Photo
+from captioner.datasets.readers import layouts
+from captioner.words.tokenizers import TOKENIZERS, Tokenizer
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 
@@ -250,7 +249,7 @@ def test_with_several_tokens_a_word_results_boxes_and_rewards_are_still_of_words
     toy_options, toy_boxes, tmp_path, monkeypatch
 ):
     monkeypatch.setitem(TOKENIZERS, Halves.name, Halves)
-    monkeypatch.setattr(Captioning, "tokenizer", Halves())
+    monkeypatch.setattr("captioner.training.photo_corpus.TOKENIZER", Halves())
     data = {"data": toy_options["data"], "boxes": toy_boxes}
     first = captioner.train(**toy_options | data | {"epochs": 6}, out=tmp_path / "first")
     model = Captioner.load(first)

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from captioner.config import LossConfig, SearchConfig
-from captioner.data.batches import Example, Target
-from captioner.decoding import filters
-from captioner.decoding.search import beam_search
+from captioner.datasets.batches import Example, Target
 from captioner.model.family import FAMILY
 from captioner.model.packing import pack
-from captioner.text.tokenizers import END, START, UNKNOWN, Tokenizer
+from captioner.search import filters
+from captioner.search.beam import beam_search
+from captioner.words.tokenizers import END, START, UNKNOWN, Tokenizer
 
 WORDS = (3, 4, 5)
 ATTENTIONS = list(FAMILY)

@@ -9,13 +9,13 @@ import torch
 from conftest import photo_features, teacher, tiny_decoder
 
 from captioner.config import Config
-from captioner.data.batches import Example, collate
+from captioner.datasets.batches import Example, collate
+from captioner.evaluation.metrics.wording import variety, wording
 from captioner.formats.checkpoint import Checkpoint
-from captioner.metrics.wording import wording
+from captioner.inference.torch_stepper import SamplingStepper
 from captioner.model.packing import pack
-from captioner.runtime.stepper import SamplingStepper
-from captioner.text.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
 from captioner.training.self_critical import SelfCritic
+from captioner.words.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
 
 TOKENIZER = Tokenizer((*SPECIALS, "a", "dog", "cat"))
 EXAMPLES = [
@@ -97,4 +97,9 @@ def test_wording_by_hand():
         "a red hat and a red ball",
         "a man with a",
     ]
-    assert wording(captions) == {"bad_endings": 50, "repeats": 25, "named_twice": 0, "distinct": 75}
+    assert wording(captions) | variety(captions) == {
+        "bad_endings": 50,
+        "repeats": 25,
+        "named_twice": 0,
+        "distinct": 75,
+    }

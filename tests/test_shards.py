@@ -14,13 +14,13 @@ from conftest import COLOURS, make, square_photo
 from test_features import Brightness
 
 import captioner
-from captioner.data import feature_cache, shards
-from captioner.data.checks import checked
-from captioner.data.dataset import Hints, Photo
-from captioner.data.feature_cache import FeatureCache
-from captioner.data.fetching import in_any_order
-from captioner.data.inputs import Pixels
-from captioner.data.readers.layouts import read_datasets
+from captioner.datasets import feature_cache, shards
+from captioner.datasets.checks import checked
+from captioner.datasets.dataset import Hints, Photo
+from captioner.datasets.feature_cache import FeatureCache
+from captioner.datasets.fetching import in_any_order
+from captioner.datasets.inputs import Pixels
+from captioner.datasets.readers.layouts import read_datasets
 from captioner.errors import CaptionerError, UsageError
 
 
@@ -273,6 +273,6 @@ def test_two_languages_of_one_repository_are_not_mixed(tmp_path):
 
 
 def test_parquet_names_the_extra_that_it_needs(tmp_path, monkeypatch):
-    monkeypatch.setattr("captioner.data.readers.parquet.find_spec", lambda name: None)
+    monkeypatch.setattr("captioner.datasets.readers.parquet.find_spec", lambda name: None)
     with pytest.raises(UsageError, match=r"\.\[datasets\]"):
         usable(sharded(tmp_path, "parquet"))

@@ -1,6 +1,7 @@
 """Steering, against every caption that a tiny model can write."""
 
 import json
+from functools import partial
 from itertools import product
 
 import pytest
@@ -11,13 +12,14 @@ from hypothesis import strategies as st
 
 from captioner import Captioner, CaptionerError
 from captioner.config import Config, SearchConfig
-from captioner.decoding.keywords import keywords
-from captioner.decoding.steering import Steering
 from captioner.formats.checkpoint import Checkpoint
+from captioner.inference.on_torch import TorchModel
 from captioner.model.packing import pack
-from captioner.runtime.model import Model
-from captioner.text.english import forms, nouns
-from captioner.text.tokenizers import SPECIALS, Tokenizer
+from captioner.search.steering import Steering
+from captioner.words.english import ENGLISH
+from captioner.words.english.grammar import forms, nouns
+from captioner.words.keywords import keywords
+from captioner.words.tokenizers import SPECIALS, Tokenizer
 
 TOKENIZER = Tokenizer((*SPECIALS, "dog", "dogs", "cat"))
 KNOWN = TOKENIZER.vocabulary[3:]
@@ -33,6 +35,8 @@ DEMANDS = st.fixed_dictionaries(
         "max_words": st.integers(2, 4),
     }
 )
+
+steering_of = partial(Steering.of, language=ENGLISH)
 
 
 def count(words, phrase):
@@ -69,11 +73,11 @@ def test_a_wide_beam_equals_brute_force_and_a_narrow_one_still_obeys(seed, deman
     lengths = range(1, demands["max_words"] + 1)
     allowed = [w for n in lengths for w in product(alphabet, repeat=n) if obeys(w, **demands)]
     decoder, features = tiny_decoder(seed=seed), photo_features(1, 4)
-    model = Model(Checkpoint(Config(), TOKENIZER), decoder)
+    model = TorchModel(Checkpoint(Config(), TOKENIZER), decoder)
 
     def written(width, top):
         config = SearchConfig(beam_size=width, length_penalty=0.0, no_repeat=0)
-        return model.write(features, config, top, Steering.of(**demands))[0]
+        return model.write(features, config, top, steering_of(**demands))[0]
 
     if not allowed or len(typed) > demands["max_words"]:
         try:
@@ -91,11 +95,11 @@ def test_a_wide_beam_equals_brute_force_and_a_narrow_one_still_obeys(seed, deman
 
 
 def test_a_prefix_may_repeat_itself_and_demands_lengthen_the_models_own_limit():
-    model = Model(Checkpoint(Config(), TOKENIZER), tiny_decoder())
+    model = TorchModel(Checkpoint(Config(), TOKENIZER), tiny_decoder())
     config, features = SearchConfig(max_words=2, no_repeat=2), photo_features(2, 4)
-    for own in model.write(features, config, steering=Steering.of("cat cat cat", "dogs")):
+    for own in model.write(features, config, steering=steering_of("cat cat cat", "dogs")):
         assert own[0][1].words[:3] == ["cat"] * 3 and "dogs" in own[0][1].words
-    for own in model.write(features, config, steering=Steering.of(min_words=6)):
+    for own in model.write(features, config, steering=steering_of(min_words=6)):
         assert len(own[0][1].words) >= 6
 
 
@@ -148,8 +152,8 @@ def test_nouns_are_told_by_their_plurals():
 
 def test_a_name_starts_the_caption_or_follows_a_link():
     tokenizer = Tokenizer((*SPECIALS, "a", "with", "dog", "dogs"))
-    model = Model(Checkpoint(Config(), tokenizer), tiny_decoder(words=7))
-    config, steering = SearchConfig(beam_size=100), Steering.of(include="Rex", max_words=3)
+    model = TorchModel(Checkpoint(Config(), tokenizer), tiny_decoder(words=7))
+    config, steering = SearchConfig(beam_size=100), steering_of(include="Rex", max_words=3)
     (found,) = model.write(photo_features(1, 4), config, 100, steering)
     assert {["", *text.words][text.words.index("Rex")] for _, text in found} == {"", "with"}
 
@@ -193,4 +197,8 @@ def test_the_flags_reach_the_json(cli, toy_run, tmp_path):
 
 def test_keywords_are_ranked_content_words_in_one_form():
     expected = {"a": 0.2, "dogs": 0.09, "dog": 0.05, "grass": 0.02, "ball": 0.004, "cat": 0.003}
-    assert keywords(["a", "dog's", "ball", "in", "2"], expected) == ["dogs", "grass", "ball"]
+    assert keywords(["a", "dog's", "ball", "in", "2"], expected, ENGLISH) == [
+        "dogs",
+        "grass",
+        "ball",
+    ]

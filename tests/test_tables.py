@@ -9,7 +9,7 @@ from conftest import make, summary
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from captioner.data.readers.layouts import read_datasets
+from captioner.datasets.readers.layouts import read_datasets
 from captioner.errors import CaptionerError
 
 PHOTOS = {"images/a.jpg": "", "images/sub/é.jpg": ""}

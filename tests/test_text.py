@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captioner.text.tokenizers import SPECIALS, UNKNOWN, Tokenizer
-from captioner.text.words import as_sentence, folded_words, join_words, split_words
+from captioner.words.splitting import as_sentence, folded_words, join_words, split_words
+from captioner.words.tokenizers import SPECIALS, UNKNOWN, Tokenizer
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import gzip
 import pytest
 from conftest import make
 
-from captioner.data.readers.name_lists import read_names
-from captioner.data.readers.texts import Scene, read_texts
+from captioner.datasets.readers.name_lists import read_names
+from captioner.datasets.readers.texts import Scene, read_texts
 from captioner.errors import CaptionerError
 
 TABLE = 'id,caption\n1,a red kite\n1,"a kite, flying"\n2,two mugs\n'

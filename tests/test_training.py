@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from captioner import Captioner
 from captioner.config import Config
-from captioner.data.readers.layouts import read_datasets
+from captioner.datasets.readers.layouts import read_datasets
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.recipe import load_recipe
 from captioner.training import trainer

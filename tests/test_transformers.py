@@ -9,13 +9,13 @@ from PIL import Image
 from captioner import Captioner
 from captioner.config import EncoderConfig
 from captioner.encoders import table
+from captioner.encoders.loading import load_encoder
 from captioner.encoders.parts import VISION
 from captioner.encoders.table import make_encoder
 from captioner.encoders.towers import Layout, VisionTower
 from captioner.encoders.weights import tower
 from captioner.errors import CaptionerError, UsageError
 from captioner.formats.checkpoint import Checkpoint
-from captioner.runtime.model import load_encoder
 
 transformers = pytest.importorskip("transformers")
 

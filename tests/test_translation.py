@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from captioner import CaptionerError, Translator
 from captioner.cli import main
 from captioner.config import DataConfig
-from captioner.data.readers.parallel import Pair, read_pairs
+from captioner.datasets.readers.parallel import Pair, read_pairs
+from captioner.evaluation.metrics.translations import TranslationScorer
 from captioner.formats.checkpoint import Checkpoint
-from captioner.metrics.translations import TranslationScorer
-from captioner.text.words import join_sentence, split_sentence
+from captioner.words.splitting import join_sentence, split_sentence
 
 LANGUAGES = DataConfig(source="en", target="de")
 WORDS = {"red": "rot", "green": "grün", "dog": "hund", "cat": "katze", "and": "und", "big": "groß"}

@@ -10,6 +10,7 @@ from captioner import Captioner
 from captioner.devices import to_tensors
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.tensors import prefixed
+from captioner.inference.on_torch import TorchModel
 from captioner.training import trainer
 from captioner.training.trainer import Trainer
 
@@ -53,7 +54,7 @@ def test_a_tuned_encoder_is_stored_and_captions_the_same_after_loading(
     assert 1e-5 < max((after[name] - before[name]).abs().max() for name in changed) < 1e-3
 
     learner = learners[-1].requires_grad_(False)
-    live = Captioner(learner.model, learner.encoder)
+    live = Captioner(TorchModel(learner.model.checkpoint, learner.decoder, learner.encoder))
     loaded = Captioner.load(tmp_path / "run")
     for photo in (square_photo(colour, 1) for colour in COLOURS):
         then, now = live.caption(photo), loaded.caption(photo)

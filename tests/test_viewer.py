@@ -25,11 +25,11 @@ from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
 from captioner import Translation
-from captioner.text.words import split_words
 from captioner.visual.entries import alignment_entry
 from captioner.visual.overlay import illuminate, spotlight
 from captioner.visual.page import page
 from captioner.visual.scene import View
+from captioner.words.splitting import split_words
 
 pytest_plugins = ["browsing"]
 

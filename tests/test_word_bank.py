@@ -20,13 +20,13 @@ from toy_words import colours, wordnet  # noqa: F401
 
 import captioner
 from captioner import Captioner, CaptionerError
-from captioner.data.dataset import Photo
-from captioner.data.readers.texts import Scene, read_texts, share_out
-from captioner.data.stand_ins import RIDGE, Bridge, StandIns
+from captioner.datasets.dataset import Photo
+from captioner.datasets.readers.texts import Scene, read_texts, share_out
+from captioner.datasets.stand_ins import RIDGE, Bridge, StandIns
 from captioner.formats.checkpoint import Checkpoint
-from captioner.text.lexicon import Role
-from captioner.text.wordnet import WordNet
 from captioner.training.trainer import Trainer
+from captioner.words.bank import Role
+from captioner.words.english.wordnet import WordNet
 
 pytestmark = pytest.mark.usefixtures("colours", "no_curves")
 
@@ -119,7 +119,7 @@ def test_fine_tuning_keeps_the_bank_and_the_added_words(trained, toy_data, tmp_p
     table = shutil.copytree(toy_data, tmp_path / "data") / "captions.txt"
     table.write_text(table.read_text().replace("on grey", "on slate"))
     path = captioner.train(data=table, init_from=first, epochs=1, out=tmp_path / "run")
-    old, new = (Checkpoint.load(each).lexicon for each in (first, path))
+    old, new = (Checkpoint.load(each).word_bank for each in (first, path))
     assert {*new.words} - {*old.words} == {"slate"}
     for number, word in enumerate(old.words):
         moved = new.numbers[word]
@@ -252,9 +252,9 @@ def test_a_stand_in_is_made_of_its_scenes_other_captions(sizes):
 
 
 def test_the_bridge_is_the_ridge_regression_that_it_claims_to_be(trained):
-    lexicon, rng = Checkpoint.load(trained).lexicon, torch.Generator().manual_seed(0)
+    word_bank, rng = Checkpoint.load(trained).word_bank, torch.Generator().manual_seed(0)
     photos, bags = torch.randn(2, 40, 12, generator=rng)
-    bridge, prior = Bridge.fitted(lexicon, photos, bags), Bridge.prior(lexicon, photos)
+    bridge, prior = Bridge.fitted(word_bank, photos, bags), Bridge.prior(word_bank, photos)
     mean, weight = (part.clone().requires_grad_() for part in bridge[:2])
     errors = photos - mean - bags @ weight
     (errors.square().sum() + RIDGE * (weight - prior.weight).square().sum()).backward()

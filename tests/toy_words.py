@@ -11,7 +11,7 @@ from PIL.ImageColor import colormap, getrgb
 
 from captioner.encoders.base import Encoder
 from captioner.encoders.table import ENCODERS, Origin
-from captioner.encoders.words import WordEncoder
+from captioner.encoders.text_tower import WordEncoder
 
 WIDTH = 12
 AXES = np.linalg.qr(np.sin(np.arange(WIDTH * 3).reshape(WIDTH, 3) ** 2))[0].astype("f")

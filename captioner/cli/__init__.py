@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from captioner import __version__
 from captioner.cli import (
+    add_words,
     cache,
     caption,
     compare,
@@ -16,11 +17,10 @@ from captioner.cli import (
     export,
     fetch,
     inspect,
+    learn_verdicts,
     serve,
     train,
     translate,
-    verdicts,
-    words,
 )
 from captioner.cli.console import Parser, start_logging
 from captioner.errors import CaptionerError, UsageError, cause
@@ -34,8 +34,8 @@ COMMANDS = {
     "inspect": inspect,
     "fetch": fetch,
     "serve": serve,
-    "add-words": words,
-    "learn-verdicts": verdicts,
+    "add-words": add_words,
+    "learn-verdicts": learn_verdicts,
     "export": export,
     "cache": cache,
 }

@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from captioner.errors import UsageError
 from captioner.files import SCRAPS, cache_root
+from captioner.onnx.cache import MANIFEST, built_files
 from captioner.outputs.records import printable
-from captioner.runtime.graph_cache import MANIFEST, built_files
 
 # The names that we give each kind's entries. The cache may be a folder that others use too.
 KINDS = {

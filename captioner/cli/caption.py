@@ -15,19 +15,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tqdm import tqdm
 
 from captioner.cli import options
-from captioner.data.regions import as_region
-from captioner.decoding.steering import Steering
 from captioner.errors import CaptionerError, UsageError, missing_extra, refuse
 from captioner.formats.paths import DEFAULT, file_digest, find_checkpoint
 from captioner.outputs.jobs import Job, Outcome, model_to_resume
 from captioner.outputs.records import Style
 from captioner.outputs.sidecars import Sidecars
-from captioner.text.words import given_words
+from captioner.photos.regions import as_region
+from captioner.search.steering import Steering
 from captioner.visual.scene import LEGENDS, View
+from captioner.words.splitting import given_words
 
 if TYPE_CHECKING:
-    from captioner.api import Captioner
-    from captioner.results import Caption
+    from captioner.inference.captioning import Captioner
+    from captioner.inference.results import Caption
 
 log = logging.getLogger(__name__)
 
@@ -121,10 +121,12 @@ def run(args: argparse.Namespace) -> int:
             stack.enter_context(job.claimed(args.resume, args.overwrite))
         again, rest = (job.unfinished(keepers), images[job.done :]) if job else ([], images)
 
-        from captioner.api import PHOTOS_AT_ONCE, quickest
+        from captioner.inference.captioning import PHOTOS_AT_ONCE, Captioner
+        from captioner.inference.loading import load_model
 
         path = find_checkpoint(args.checkpoint)
-        model = quickest(path, len(images), args.location, **options.hardware(args))
+        hardware = options.hardware(args)
+        model = Captioner(load_model(path, photos=len(images), location=args.location, **hardware))
         done = len(images) - len(again) - len(rest)
         bar = tqdm(
             total=len(images), initial=done, unit="photo", delay=2, leave=False, disable=None
@@ -204,7 +206,7 @@ def _settings(args: argparse.Namespace, style: Style) -> dict[str, Any]:
 
 def _expand(names: Sequence[str]) -> tuple[list[str], bool]:
     """Folders become their photos. Also tells whether some folder had none."""
-    from captioner.data.images import find_photos
+    from captioner.photos.finding import find_photos
 
     images, empty = [], False
     for name in chain.from_iterable(map(_matches, names)):

@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 from captioner.cli import options
 from captioner.errors import UsageError
+from captioner.evaluation.metrics.scorer import HEADLINES
 from captioner.formats.checkpoint import Checkpoint
-from captioner.metrics.scorer import HEADLINES
 from captioner.outputs.records import printable
 
 if TYPE_CHECKING:
@@ -49,15 +49,13 @@ def run(args: argparse.Namespace) -> int:
 
     from captioner.devices import choose_device
     from captioner.evaluation.compare import Comparison
-    from captioner.runtime.model import Model
-    from captioner.tasks import read_task
+    from captioner.evaluation.splits import read_split
+    from captioner.inference.on_torch import TorchModel
     from captioner.visual.figures import save_figure
 
     device = choose_device(args.device)
-    models = [Model.load(checkpoint, device) for checkpoint in saved]
-    task = read_task(args.data, options.hints(args), config)
-    split = task.choose_split(args.split)
-    held_out = task.eval_set(split)
+    models = [TorchModel.load(checkpoint, device) for checkpoint in saved]
+    split, held_out = read_split(args.data, options.hints(args), config, args.split)
     if args.lengths:
         held_out.source_lengths()  # refuses photos now, and not after the scoring
     if not 1 <= args.example <= len(held_out):

@@ -1,14 +1,12 @@
 """Write a photo model as one ONNX file, from pixels to tokens and maps, with its search."""
 
 import argparse
-import os
 from dataclasses import replace
 from pathlib import Path
 
 from captioner.cli import options
-from captioner.errors import refuse
 from captioner.formats.checkpoint import Checkpoint
-from captioner.formats.paths import DEFAULT, is_exported
+from captioner.formats.paths import DEFAULT
 from captioner.outputs.records import printable
 
 
@@ -23,22 +21,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    taken = os.path.lexists(args.out) and not args.overwrite
-    rules = (
-        (not is_exported(args.out), "--out takes a .onnx file"),
-        (taken, f"{args.out}: already exists; choose another --out, or add --overwrite"),
-    )
-    refuse(rules)
+    options.check_out(args, ".onnx")
     changes = options.search_options(args)
     saved = Checkpoint.load(args.checkpoint or DEFAULT, "captioning")
     search = saved.config.searching(**changes, location="likeliest")
     saved = replace(saved, config=replace(saved.config, search=search))
 
-    from captioner.runtime.engine import is_fast
-    from captioner.runtime.export import export
-    from captioner.runtime.model import Model, load_encoder
+    from captioner.encoders.loading import load_encoder
+    from captioner.inference.loading import is_fast
+    from captioner.onnx.export import export
 
     fast = is_fast(saved, args.fast, on_cpu=True)
-    export(Model.load(saved), load_encoder(saved, args.encoder_weights), fast, args.out)
+    export(saved, load_encoder(saved, args.encoder_weights), fast, args.out)
     print(f"{printable(str(args.out))}\t{args.out.stat().st_size / 1e6:.0f} MB")
     return 0

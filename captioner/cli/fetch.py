@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     saved = Checkpoint.load(name, "captioning")
 
     from captioner.devices import to_arrays
-    from captioner.runtime.model import load_encoder
+    from captioner.encoders.loading import load_encoder
 
     encoder = load_encoder(saved, args.encoder_weights)
     if args.out:

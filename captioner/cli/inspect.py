@@ -11,14 +11,14 @@ from typing import Any
 
 from captioner.cli import options
 from captioner.config import Config, DataConfig
-from captioner.data.dataset import SPLITS, Dataset
-from captioner.data.readers.caption_file import CaptionFile
+from captioner.datasets.dataset import SPLITS, Dataset
+from captioner.datasets.readers.caption_file import CaptionFile
 from captioner.errors import UsageError, refuse
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.paths import is_checkpoint
 from captioner.outputs.records import printable
-from captioner.text.tokenizers import SPECIALS, UNKNOWN, Tokenizer
 from captioner.training.settings import language_conflicts
+from captioner.words.tokenizers import SPECIALS, UNKNOWN, Tokenizer
 
 WEIGHTS = (".safetensors", ".pth", ".pt", ".ckpt", ".bin", ".pkl")
 
@@ -34,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from captioner.data.checks import checked, warn_of
-    from captioner.data.readers.layouts import read_datasets
+    from captioner.datasets.checks import checked, warn_of
+    from captioner.datasets.readers.layouts import read_datasets
 
     if is_checkpoint(args.path) or _holds_weights(Path(args.path)):
         if args.dump:
@@ -67,7 +67,7 @@ def _holds_weights(path: Path) -> bool:
 
 
 def _show_pairs(args: argparse.Namespace) -> None:
-    from captioner.data.readers.parallel import read_pairs
+    from captioner.datasets.readers.parallel import read_pairs
 
     config = Config().updated({"data.source": args.source or "", "data.target": args.target or ""})
     refuse(language_conflicts(config.data))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from captioner.config import LOCATIONS, Config
-from captioner.data.dataset import SPLITS, WHOLE, Hints
+from captioner.datasets.dataset import SPLITS, WHOLE, Hints
 from captioner.errors import UsageError
 
 
@@ -107,9 +107,9 @@ def add_new_checkpoint(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace that file if it exists")
 
 
-def check_new_checkpoint(args: argparse.Namespace) -> None:
-    if args.out.suffix != ".safetensors":
-        raise UsageError("--out takes a .safetensors file")
+def check_out(args: argparse.Namespace, suffix: str) -> None:
+    if args.out.suffix.lower() != suffix:
+        raise UsageError(f"--out takes a {suffix} file")
     if os.path.lexists(args.out) and not args.overwrite:
         raise UsageError(f"{args.out}: already exists; choose another --out, or add --overwrite")
 

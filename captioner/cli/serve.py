@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _caption(args: argparse.Namespace) -> None:
     with _listen(args.host, args.port) as listener:  # first, as loading the models is slow
-        from captioner.api import Captioner
+        from captioner.inference.captioning import Captioner
         from captioner.server.service import application
 
         models = {

@@ -7,9 +7,9 @@ from typing import Any
 
 from captioner.cli import options
 from captioner.encoders.table import ENCODERS
+from captioner.evaluation.metrics.scorer import headline
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.recipe import recipes
-from captioner.metrics.scorer import headline
 from captioner.model.family import FAMILY
 from captioner.outputs.records import printable
 from captioner.training.train import train

@@ -15,7 +15,7 @@ from captioner.errors import CaptionerError, UsageError
 from captioner.outputs.records import Style, printable
 
 if TYPE_CHECKING:
-    from captioner.results import Translation
+    from captioner.inference.results import Translation
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     gallery = Gallery(args.html, [], args.overwrite, args.checkpoint) if args.html else None
     style = Style(args.top, args.maps, sentence=False)
 
-    from captioner.api import Translator
+    from captioner.inference.translating import Translator
 
     model = Translator.load(args.checkpoint, device=args.device)
     pairs = (

@@ -9,11 +9,11 @@ from torch.nn import functional as F
 
 from captioner.config import EncoderConfig
 from captioner.devices import to_arrays
+from captioner.encoders.features import Features
 from captioner.encoders.table import Origin
 from captioner.encoders.weights import load_into, read_weights
 from captioner.errors import CaptionerError, UsageError, cause
 from captioner.formats.tensors import weights_hash
-from captioner.model.memory import Features
 
 MAX_GRID = 32
 

@@ -11,10 +11,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from captioner.config import SearchConfig
+from captioner.evaluation.held_out import EvalSet
+from captioner.evaluation.metrics.scorer import HEADLINES, standings
 from captioner.formats.paths import BEST, METRICS
-from captioner.metrics.scorer import HEADLINES, standings
-from captioner.runtime.model import Model
-from captioner.tasks.base import EvalSet
+from captioner.inference.on_torch import TorchModel
 from captioner.visual.plots import length_plot
 
 LENGTH_QUANTILES = (0, 0.15, 0.4, 0.65, 0.85, 0.95, 1)
@@ -22,7 +22,7 @@ LENGTH_QUANTILES = (0, 0.15, 0.4, 0.65, 0.85, 0.95, 1)
 
 class Entry(NamedTuple):
     name: str
-    model: Model
+    model: TorchModel
     held_out: EvalSet
     search: SearchConfig
     tally: np.ndarray
@@ -33,7 +33,9 @@ class Comparison:
         self.held_out, self.encoder_weights = held_out, encoder_weights
         self.entries: list[Entry] = []
 
-    def add(self, name: str, model: Model, search: SearchConfig, style: str | None = None) -> None:
+    def add(
+        self, name: str, model: TorchModel, search: SearchConfig, style: str | None = None
+    ) -> None:
         """A model that has no styles writes in its only way."""
         own = self.held_out.prepared(model, self.encoder_weights)
         style = style if model.checkpoint.labels.styles else None

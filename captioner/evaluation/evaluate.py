@@ -10,8 +10,8 @@ from typing import Any
 
 from captioner import files
 from captioner.config import Config
-from captioner.data.dataset import Hints
-from captioner.data.instances import instance_files
+from captioner.datasets.dataset import Hints
+from captioner.datasets.instances import instance_files
 from captioner.errors import CaptionerError, UsageError
 from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
@@ -66,13 +66,11 @@ def evaluate(
 
     # Only now, so that a wrong call is refused without the wait for torch.
     from captioner.devices import choose_device
-    from captioner.runtime.model import Model
-    from captioner.tasks import read_task
+    from captioner.evaluation.splits import read_split
+    from captioner.inference.on_torch import TorchModel
 
-    model = Model.load(saved, choose_device(device)) if saved else None
-    task = read_task(files.as_paths(data), hints, config)
-    split = task.choose_split(split)
-    held_out = task.eval_set(split)
+    model = TorchModel.load(saved, choose_device(device)) if saved else None
+    split, held_out = read_split(files.as_paths(data), hints, config, split)
     boxed = held_out.read_boxes(Path(boxes), split) if boxes else None
     if model:
         model.style(style)  # a wrong one is refused before the photos are encoded

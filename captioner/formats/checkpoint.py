@@ -14,8 +14,10 @@ from captioner.errors import CaptionerError, UsageError
 from captioner.formats import tensors
 from captioner.formats.paths import find_checkpoint, is_bundled, is_exported
 from captioner.formats.tensors import NEWER, RENAMED_IN_2, Arrays, Format, prefixed, under
-from captioner.text.lexicon import Lexicon
-from captioner.text.tokenizers import SPECIALS, TOKENIZERS, Tokenizer
+from captioner.words.bank import WordBank
+from captioner.words.english import ENGLISH, language_of
+from captioner.words.language import UNKNOWN_LANGUAGE, Language
+from captioner.words.tokenizers import SPECIALS, TOKENIZERS, Tokenizer
 
 FORMAT = Format("checkpoint", 4, {2: RENAMED_IN_2})
 
@@ -40,8 +42,9 @@ class Checkpoint:
     weights: Arrays = field(default_factory=dict)  # the decoder's
     training: Mapping[str, Any] = field(default_factory=dict)  # the data, epoch and scores
     name: str = ""  # the file that it was read from, for messages
-    lexicon: Lexicon | None = None
+    word_bank: WordBank | None = None
     labels: Labels = Labels()
+    language: Language = ENGLISH  # that it writes
 
     @property
     def parameters(self) -> int:
@@ -62,7 +65,7 @@ class Checkpoint:
 
     def untrained(self) -> dict[str, np.ndarray]:
         """The arrays that are not the decoder's."""
-        bank = self.lexicon.arrays() if self.lexicon else {}
+        bank = self.word_bank.arrays() if self.word_bank else {}
         return prefixed("encoder.", self.encoder_weights) | prefixed("lexicon.", bank)
 
     def header(self) -> dict[str, Any]:
@@ -74,8 +77,9 @@ class Checkpoint:
             "tokenizer": {"name": self.tokenizer.name, "settings": self.tokenizer.settings},
             "encoders": [self.encoder] if self.encoder else [],
             "training": self.training,
+            "language": self.language.code,
             "labels": self.labels._asdict(),
-            **({"names": self.lexicon.words[len(self.tokenizer) :]} if self.lexicon else {}),
+            **({"names": self.word_bank.words[len(self.tokenizer) :]} if self.word_bank else {}),
         }
 
     @classmethod
@@ -109,13 +113,24 @@ class Checkpoint:
         if not all(np.isfinite(value).all() for value in weights.values()):
             raise ValueError("its weights are not finite")
         tokenizer, training = kind(_vocabulary(vocabularies["target"])), dict(header["training"])
-        lexicon = None
+        word_bank, language = None, _language(header, tokenizer)
         if config.model.word_bank:
             words = [*tokenizer.vocabulary, *header["names"]]
-            lexicon = Lexicon.checked(words, under("lexicon.", arrays))
-        parts = source, encoder, stored, weights, training
+            word_bank = WordBank.checked(words, under("lexicon.", arrays), language)
         labels = Labels(**{k: tuple(map(str, own)) for k, own in header.get("labels", {}).items()})
-        return cls(config, tokenizer, *parts, str(path), lexicon, labels)
+        return cls(
+            config,
+            tokenizer,
+            source_tokenizer=source,
+            encoder=encoder,
+            encoder_weights=stored,
+            weights=weights,
+            training=training,
+            name=str(path),
+            word_bank=word_bank,
+            labels=labels,
+            language=language,
+        )
 
 
 def read_config(header: Mapping[str, Any], path: Path) -> Config:
@@ -124,6 +139,14 @@ def read_config(header: Mapping[str, Any], path: Path) -> Config:
     if not settings.keys() <= Config().settings().keys():
         raise CaptionerError(f"{path}: {NEWER}")
     return Config().updated(settings)
+
+
+def _language(header: Mapping[str, Any], tokenizer: Tokenizer) -> Language:
+    """Before version 4 it was not recorded. A word's count is then guessed from its rank."""
+    if "language" in header:
+        return ENGLISH if header["language"] == ENGLISH.code else UNKNOWN_LANGUAGE
+    words = tokenizer.vocabulary[len(SPECIALS) :]
+    return language_of({word: 1 / rank for rank, word in enumerate(words, 1)})
 
 
 def _vocabulary(words: list[str]) -> tuple[str, ...]:

@@ -8,10 +8,10 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 from captioner.config import ModelConfig
+from captioner.encoders.features import Features
 from captioner.model.family import annotation_width, design
-from captioner.model.memory import Features
 from captioner.model.speedups import Dropout, Linear, SharedDropout, autocast
-from captioner.text.tokenizers import PADDING
+from captioner.words.tokenizers import PADDING
 
 SCALE = 0.3  # AdamW moves a wide layer's output fast; smaller inputs slow it to suit the rest
 

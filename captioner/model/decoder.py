@@ -7,19 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from captioner.config import ModelConfig
+from captioner.encoders.features import Features
 from captioner.model.annotators import Annotator
 from captioner.model.cells import CELLS
 from captioner.model.family import design
+from captioner.model.grounder import Grounder
 from captioner.model.hard import LOCATE, Locate, expectation
 from captioner.model.heads import Head
-from captioner.model.lexical import Evidence, Grounder
-from captioner.model.memory import Features, Inputs, Memory
+from captioner.model.memory import Inputs, Memory
 from captioner.model.packing import Packed
 from captioner.model.pointer import Candidates, Pointer
+from captioner.model.retrieval import Evidence
 from captioner.model.speedups import Dropout, Linear, SharedDropout, linear
 from captioner.model.tagger import Tagger
 from captioner.model.verifier import Verifier
-from captioner.text.prompts import FITS, Prompt
+from captioner.words.prompts import FITS, Prompt
 
 
 class State(NamedTuple):

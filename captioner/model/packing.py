@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from captioner.words.tokenizers import PADDING
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -71,3 +73,9 @@ def pack(captions: Sequence[Sequence[Sequence[int]]], steps: int | None = None) 
         width=width,
         places={slot: places[: lengths[row], row] for row, slot in enumerate(slots)},
     )
+
+
+def padded(sentences: Sequence[Sequence[int]]) -> Tensor:
+    """Source sentences as one table of tokens, (P, L)."""
+    length = max(map(len, sentences))
+    return torch.tensor([[*tokens, *[PADDING] * (length - len(tokens))] for tokens in sentences])

@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from captioner.encoders.features import Features
 from captioner.model.annotators import SCALE
-from captioner.model.memory import Features
 from captioner.model.speedups import Dropout, Linear
 
 SIZE = 256

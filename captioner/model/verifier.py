@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from captioner.model.pointer import NEVER, Retriever
+from captioner.model.retrieval import NEVER, Retriever
 from captioner.model.speedups import Dropout
-from captioner.text.tokenizers import END, START
+from captioner.words.tokenizers import END, START
 
 SIGNS, SIZE = 14, 48
 AXES = 48  # the word bank's first, which are all that a few thousand verdicts can teach

@@ -12,8 +12,8 @@ from PIL import Image, IptcImagePlugin
 from PIL.ExifTags import IFD, Base
 from PIL.ImageFile import ImageFile
 
-from captioner.data.images import opened
 from captioner.outputs.packet import DESCRIPTION, SUBJECT, Packet
+from captioner.photos.loading import opened
 
 IPTC = {  # by dataset, in record 2
     5: "dc:title",

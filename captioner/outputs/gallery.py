@@ -7,7 +7,7 @@ from pathlib import Path
 
 from captioner import files
 from captioner.errors import CaptionerError, UsageError
-from captioner.results import Caption, Translation
+from captioner.inference.results import Caption, Translation
 from captioner.visual.entries import PHOTO_PIXELS, Entry, alignment_entry, error_entry, photo_entry
 from captioner.visual.page import MARK, page
 from captioner.visual.scene import View

@@ -9,9 +9,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from captioner import files
-from captioner.data.images import load_photo
-from captioner.data.photo_search import OVERLAY_MARK
-from captioner.results import Caption
+from captioner.inference.results import Caption
+from captioner.photos.finding import OVERLAY_MARK
+from captioner.photos.loading import load_photo
 from captioner.visual.animation import WIDTH, animation
 from captioner.visual.figures import save_figure
 from captioner.visual.scene import Scene, View

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from captioner.decoding.words import Result
 from captioner.errors import CaptionerError
-from captioner.text.words import as_sentence
+from captioner.search.result import Result
+from captioner.words.splitting import as_sentence
 
 if TYPE_CHECKING:
-    from captioner.results import Caption
+    from captioner.inference.results import Caption
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from captioner import files
-from captioner.data.photo_search import UNREADABLE, is_photo
 from captioner.errors import CaptionerError
+from captioner.photos.finding import UNREADABLE, is_photo
 
 
 class Sidecars:

@@ -23,7 +23,7 @@ from captioner.outputs.packet import (
     caption_fields,
 )
 from captioner.outputs.sidecars import Namesakes
-from captioner.text.words import fold, folded_words
+from captioner.words.splitting import fold, folded_words
 
 log = logging.getLogger(__name__)
 

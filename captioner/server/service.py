@@ -12,12 +12,12 @@ from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 
-from captioner.data.images import describe
-from captioner.data.prefetch import attempt
-from captioner.data.regions import as_region
 from captioner.errors import CaptionerError, UnmetDemands, UsageError
+from captioner.inference.results import Caption
 from captioner.outputs.records import Style
-from captioner.results import Caption
+from captioner.photos.loading import describe
+from captioner.photos.regions import as_region
+from captioner.prefetch import attempt
 from captioner.server.batching import Batcher
 from captioner.server.refusals import explain_refusals
 from captioner.server.schema import ANSWERS, BODY, UNNAMED, Call, Health
@@ -26,7 +26,7 @@ from captioner.visual.entries import photo_entry
 from captioner.visual.page import live_page
 
 if TYPE_CHECKING:
-    from captioner.api import Captioner
+    from captioner.inference.captioning import Captioner
 
 SEARCH = {"top", "beam_size", "length_penalty", "location"}
 MANNER = {"style", "neutral"}

@@ -6,16 +6,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from captioner.data.batches import Batch
+from captioner.datasets.batches import Batch
 from captioner.devices import to_arrays, to_tensors, uses_bfloat16
 from captioner.formats.checkpoint import Checkpoint
-from captioner.runtime.distributed import World
-from captioner.runtime.model import Model, new_decoder
-from captioner.tasks.base import Corpus
-from captioner.text.english import FUNCTION_WORDS
-from captioner.text.lexicon import Lexicon
+from captioner.inference.on_torch import TorchModel
+from captioner.model.assembly import new_decoder
+from captioner.training.corpus import Corpus
+from captioner.training.distributed import World
 from captioner.training.losses import Objective
 from captioner.training.self_critical import SelfCritic
+from captioner.words.bank import WordBank
 
 
 class Learner(nn.Module):
@@ -27,16 +27,18 @@ class Learner(nn.Module):
         self.config = config = origin.config
         self.decoder = new_decoder(origin)
         self.decoder.output_bias.data = _log_frequencies(corpus)
-        if origin.lexicon:
-            self.decoder.embedding.weight.data += _meanings(origin.lexicon, self.decoder.embedding)
+        if origin.word_bank:
+            self.decoder.embedding.weight.data += _meanings(
+                origin.word_bank, self.decoder.embedding
+            )
         own = self.decoder.state_dict()
         # New words, styles and tags follow the parent's, so their rows keep their fresh values.
         for name, value in to_tensors(parent.weights if parent else {}).items():
             if name in own:  # a verifier knows only the decoder that it was fitted to
                 own[name][tuple(map(slice, value.shape))] = value
-        self.model = Model(origin, self.decoder)
+        self.model = TorchModel(origin, self.decoder)
 
-        free = origin.tokenizer.encode(sorted(FUNCTION_WORDS)).tokens
+        free = origin.tokenizer.encode(sorted(origin.language.function_words)).tokens
         self.objective = Objective(config.loss, self.decoder.design.hard, world, free)
         self.critic, self.photos = None, len(corpus.inputs)
         if config.loss.reward:
@@ -71,10 +73,10 @@ class Learner(nn.Module):
         return replace(self.model.snapshot(), encoder=tuned.identity(), encoder_weights=weights)
 
 
-def _meanings(lexicon: Lexicon, embedding: nn.Embedding) -> Tensor:
+def _meanings(word_bank: WordBank, embedding: nn.Embedding) -> Tensor:
     """What moves random embeddings most of the way to the word bank's: alike words start alike."""
     count, width = embedding.weight.shape
-    known = torch.tensor(lexicon.vectors[:count, :width])
+    known = torch.tensor(word_bank.vectors[:count, :width])
     known = nn.functional.normalize(known / (known.std(0) + 1e-6).sqrt(), dim=1)
     return nn.functional.pad(known, (0, width - known.shape[1])) - 0.7 * embedding.weight.data
 

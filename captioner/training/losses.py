@@ -7,16 +7,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from captioner.config import LossConfig
-from captioner.data.batches import Batch
-from captioner.data.things import Quiz
+from captioner.datasets.batches import Batch
+from captioner.datasets.things import Quiz
+from captioner.encoders.features import Features
 from captioner.model.decoder import Decoder, Unrolled
+from captioner.model.grounder import Found
 from captioner.model.hard import TINY, HardTraining, Locate, entropy, expectation
-from captioner.model.lexical import Found
-from captioner.model.memory import Features, Memory
+from captioner.model.memory import Memory
 from captioner.model.packing import Packed
 from captioner.model.speedups import picked_and_mean, round_rows
-from captioner.runtime.distributed import ALONE, World
-from captioner.text.tokenizers import START
+from captioner.training.distributed import ALONE, World
+from captioner.words.tokenizers import START
 
 SHARPNESS = 0.5  # below 1, so that captions other than the likeliest are learnt from too
 

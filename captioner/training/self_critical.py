@@ -11,18 +11,18 @@ import torch
 from torch import Tensor
 
 from captioner.config import Config, SearchConfig
-from captioner.data.batches import Batch, Example
-from captioner.decoding.filters import Filter, MinLength, Suppress, Within
-from captioner.decoding.search import beam_search
-from captioner.metrics.captions import Cider, Sentence
+from captioner.datasets.batches import Batch, Example
+from captioner.evaluation.metrics.captions import Cider, Sentence
+from captioner.inference.torch_stepper import SamplingStepper, TorchStepper
 from captioner.model.decoder import Decoder
 from captioner.model.packing import pack
-from captioner.model.pointer import NEVER
-from captioner.runtime.distributed import ALONE, World
-from captioner.runtime.stepper import SamplingStepper, TorchStepper
-from captioner.text.prompts import manner
-from captioner.text.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
+from captioner.model.retrieval import NEVER
+from captioner.search.beam import beam_search
+from captioner.search.filters import Filter, MinLength, Suppress, Within
+from captioner.training.distributed import ALONE, World
 from captioner.training.losses import log_likelihoods
+from captioner.words.prompts import manner
+from captioner.words.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
 
 
 class SelfCritic:

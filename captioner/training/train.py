@@ -4,11 +4,12 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from captioner.config import Config, flatten
-from captioner.data.dataset import Hints
+from captioner.datasets.dataset import Hints
 from captioner.errors import UsageError
 from captioner.files import PathLike, as_paths
 from captioner.formats.checkpoint import Checkpoint
@@ -85,11 +86,14 @@ def train(
     hints = Hints(Path(images) if images else None, image_column, caption_column)
 
     # Only now, so that a wrong call is refused without the wait for torch.
+    from captioner.datasets.readers.layouts import read_datasets
+    from captioner.datasets.readers.parallel import read_pairs
     from captioner.devices import choose_device
-    from captioner.runtime.distributed import joined
-    from captioner.runtime.model import check_weights
-    from captioner.tasks import read_task
-    from captioner.tasks.base import Extras
+    from captioner.model.assembly import check_weights
+    from captioner.training.corpus import Setup
+    from captioner.training.distributed import joined
+    from captioner.training.photo_corpus import photo_corpus
+    from captioner.training.sentence_corpus import sentence_corpus
     from captioner.training.trainer import Trainer
 
     if parent and not resuming:
@@ -97,24 +101,34 @@ def train(
     with joined(choose_device(device)) as (world, chosen):
         if not world.leads:
             logging.getLogger("captioner").setLevel(logging.ERROR)
-        task = read_task(data, hints, config, styles)
+        setup = Setup(
+            data,
+            config,
+            hints,
+            parent,
+            device=chosen,
+            world=world,
+            encoder_weights=encoder_weights,
+            boxes=as_paths(boxes) if boxes else (),
+            verdicts=Path(verdicts) if verdicts else None,
+            texts=text_data,
+            text_styles=styles[len(data) :],
+            wordnet=Path(wordnet) if wordnet else None,
+            names=Path(names) if names else None,
+            word_bank=state.origin.word_bank if state and state.origin else None,
+            labelled=not state or "model.names" not in state.newer,
+        )
+        # The data is read first, so that a wrong path leaves no folder behind.
+        if config.task == "translation":
+            unit, build = "sentences", partial(sentence_corpus, read_pairs(data, config.data))
+        else:
+            dataset = read_datasets(data, hints, config.data.limit, styles)
+            unit, build = "photos", partial(photo_corpus, dataset)
         with run.claimed(config, resume) if world.leads else nullcontext():
             world.wait()
-            origin = state.origin if state else None
-            extras = Extras(
-                as_paths(boxes) if boxes else (),
-                text_data,
-                Path(wordnet) if wordnet else None,
-                encoder_weights,
-                origin.lexicon if origin else None,
-                Path(names) if names else None,
-                styles[len(data) :],
-                not state or "model.names" not in state.newer,
-                Path(verdicts) if verdicts else None,
-            )
-            corpus = task.corpus(parent, chosen, world, extras)
+            corpus = build(setup)
             sizes = len(corpus.inputs), len(corpus.validation), len(corpus.origin.tokenizer)
-            log.info(f"%d {task.unit} to train on, %d to validate on, %d words", *sizes)
+            log.info(f"%d {unit} to train on, %d to validate on, %d words", *sizes)
             Trainer(run, corpus, chosen, None if resuming else parent, world).fit()
     return run.best
 

@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from captioner.data.batches import Batch, Example, collate
-from captioner.data.inputs import shows_mirror
-from captioner.data.prefetch import ahead
+from captioner.datasets.batches import Batch, Example, collate
+from captioner.datasets.inputs import shows_mirror
 from captioner.devices import random_state, restore_random_state, to_arrays, to_tensors
 from captioner.errors import CaptionerError, cause
+from captioner.evaluation.metrics.scorer import headline
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.run_state import FORMAT, PARENT, Progress, RunState
-from captioner.metrics.scorer import headline
-from captioner.runtime.distributed import ALONE, World
-from captioner.tasks.base import Corpus
+from captioner.prefetch import ahead
+from captioner.training.corpus import Corpus
+from captioner.training.distributed import ALONE, World
 from captioner.training.learner import Learner
 from captioner.training.optimizer import Optimizer
 from captioner.training.run import Run

@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from captioner.data.dataset import Photo
-from captioner.decoding.search import Hypothesis
-from captioner.decoding.verdicts import tables
+from captioner.datasets.dataset import Photo
+from captioner.encoders.features import Features
+from captioner.evaluation.photo_set import PhotoSet
 from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
-from captioner.model.memory import Features
+from captioner.inference.on_torch import TorchModel
 from captioner.model.packing import pack
 from captioner.model.verifier import Grounds, Verifier
-from captioner.runtime.model import Model
-from captioner.tasks.photo_set import PhotoSet
-from captioner.text.words import given_words
+from captioner.search.beam import Hypothesis
+from captioner.search.verdicts import tables
 from captioner.training.losses import log_likelihoods
+from captioner.words.splitting import given_words
 
 PHOTOS_AT_ONCE = 32
 STEPS, RATE, DECAY = 1000, 0.006, 1.0
@@ -29,7 +29,7 @@ RIVALS = 8  # captions of each photo in a step
 
 
 def with_verifier(
-    model: Model,
+    model: TorchModel,
     verdicts: Mapping[Path, Mapping[str, bool]],
     encoder_weights: PathLike | None = None,
     fast: bool | None = None,
@@ -44,7 +44,7 @@ def with_verifier(
     return replace(saved, config=config, training={**saved.training, "verdicts": len(usable)})
 
 
-def weighed(model: Model, judged: PhotoSet) -> Grounds:
+def weighed(model: TorchModel, judged: PhotoSet) -> Grounds:
     """With one row for each caption of each photo."""
     assert judged.inputs
     rows: list[Sequence[Tensor]] = []
@@ -62,7 +62,7 @@ def weighed(model: Model, judged: PhotoSet) -> Grounds:
 
 @torch.no_grad()
 def _followed(
-    model: Model, features: Features, captions: Sequence[Sequence[str]]
+    model: TorchModel, features: Features, captions: Sequence[Sequence[str]]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The `tables` that a search would have made, had it written these captions."""
     decoder, prompt, split = model.decoder, model.prompt(features), model.tokenizer.split

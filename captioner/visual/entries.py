@@ -12,10 +12,10 @@ from typing import Any, cast
 import numpy as np
 from PIL import Image
 
-from captioner.data.images import Source, load_photo
-from captioner.decoding.words import Result
-from captioner.text.words import as_sentence, join_sentence
+from captioner.photos.loading import Source, load_photo
+from captioner.search.result import Result
 from captioner.visual.scene import Corners, Grounded, things
+from captioner.words.splitting import as_sentence, join_sentence
 
 PHOTO_PIXELS = 1024  # the longer side
 QUALITY, BYTES_A_PIXEL = 70, 0.1

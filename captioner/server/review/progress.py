@@ -22,7 +22,7 @@ from captioner.server.review.merging import merged, one_line
 from captioner.server.review.result import ResultFile
 from captioner.server.review.sheet import read_rows
 from captioner.server.review.ties import has_changed, pinned, tied, whereabouts
-from captioner.text.words import has_words
+from captioner.words.splitting import has_words
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from captioner import files
-from captioner.data.dataset import split_by_name
-from captioner.data.readers.columns import plain
+from captioner.datasets.dataset import split_by_name
+from captioner.datasets.readers.columns import plain
 from captioner.errors import CaptionerError
 from captioner.formats.review import COLUMNS, Record
 from captioner.outputs.records import csv_cell

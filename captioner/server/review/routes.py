@@ -15,9 +15,9 @@ from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 
-from captioner.data.images import load_photo
 from captioner.errors import CaptionerError
 from captioner.formats.review import Decision
+from captioner.photos.loading import load_photo
 from captioner.server.refusals import explain_refusals
 from captioner.server.review.progress import ConflictError, Review
 from captioner.visual.page import assemble

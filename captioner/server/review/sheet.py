@@ -11,15 +11,15 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from captioner.data.readers.columns import plain
-from captioner.data.readers.locating import Locator
+from captioner.datasets.readers.columns import plain
+from captioner.datasets.readers.locating import Locator
 from captioner.errors import CaptionerError
 from captioner.files import read_text
 from captioner.formats.fingerprint import Fingerprint
 from captioner.formats.job_note import read_ledger
 from captioner.outputs.records import unguarded
 from captioner.outputs.rows import key
-from captioner.text.words import split_words
+from captioner.words.splitting import split_words
 
 SAMPLE = 50  # photos that decide which folder their names start from
 TITLE_LINES = 10  # how far down the header may be

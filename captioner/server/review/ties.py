@@ -8,12 +8,12 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from captioner.data.images import load_photo
 from captioner.errors import CaptionerError
 from captioner.formats import job_note
 from captioner.formats.fingerprint import Fingerprint
 from captioner.formats.review import Record, ReviewNote
 from captioner.outputs.rows import key
+from captioner.photos.loading import load_photo
 from captioner.server.review.sheet import Known, Row
 
 PIXELS = 256  # a JPEG is decoded at the smallest scale that leaves so many a side

@@ -1,1 +1,0 @@
-"""Photos, datasets, boxes, the feature cache and batches."""

@@ -1,0 +1,1 @@
+"""Datasets: a reader for each layout, boxes, the feature cache and batches."""

@@ -1,0 +1,251 @@
+"""`Captioner`: a photo is loaded, encoded, searched, grounded and returned."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from captioner.config import SearchConfig
+from captioner.encoders.table import mask_side
+from captioner.errors import CaptionerError, UnmetDemands, UsageError
+from captioner.formats.paths import DEFAULT
+from captioner.inference.grounding import Grounding
+from captioner.inference.loading import load_model
+from captioner.inference.model import Impression, Inputs, Model
+from captioner.inference.recent import Later, Recent
+from captioner.inference.results import Caption
+from captioner.inference.trained import Trained, is_one, ranked
+from captioner.photos.loading import Source, describe, load_pixels, load_region
+from captioner.photos.regions import Box, as_region, cells_under, spread
+from captioner.prefetch import streamed
+from captioner.search.result import Said, by_word
+from captioner.search.steering import Steering
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from captioner.inference.forward import Pass
+
+
+PHOTOS_AT_ONCE = 16
+
+
+class _Photo(NamedTuple):
+    image: Source
+    region: Box | None
+    pixels: np.ndarray
+    kept: np.ndarray | None = None  # the patches of a region that is masked, and not cut out
+
+
+class Captioner(Trained):
+    """A model that describes photos. Get one from `Captioner.load`."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._recent = Recent[Inputs]()
+
+    @classmethod
+    def load(
+        cls,
+        checkpoint: str | os.PathLike[str] | None = None,
+        *,
+        device: str = "auto",
+        encoder_weights: str | os.PathLike[str] | None = None,
+        fast: bool | None = None,
+    ) -> "Captioner":
+        """Open a bundled model by name, a checkpoint, a run's folder, or an exported file.
+
+        The default is `best`. `fast` runs the encoder on the CPU in int8. Unless it is given, a CPU
+        does so for a model that was trained that way, as `best` was.
+        """
+        name = checkpoint or DEFAULT
+        return cls(load_model(name, device=device, encoder_weights=encoder_weights, fast=fast))
+
+    @property
+    def styles(self) -> list[str]:
+        """The manners of writing that the model has learnt. The first is its default."""
+        return [*self._model.checkpoint.labels.styles]
+
+    def add_words(self, words: str | Iterable[str]) -> None:
+        """Let the model name more things, with no training. `save` keeps them.
+
+        A word may come with what it is a kind of, as in "Shiba Inu = dog".
+        """
+        from captioner.inference.added_words import with_words
+
+        self._model = with_words(self._torch, [words] if isinstance(words, str) else [*words])
+
+    def caption(
+        self,
+        image: Source,
+        *,
+        beam_size: int | None = None,
+        length_penalty: float | None = None,
+        location: str | None = None,
+        top: int = 1,
+        prefix: str | None = None,
+        include: str | Iterable[str] | None = None,
+        exclude: str | Iterable[str] | None = None,
+        min_words: int | None = None,
+        max_words: int | None = None,
+        region: Sequence[float] | str | None = None,
+        style: str | None = None,
+        neutral: bool = False,
+    ) -> Caption:
+        """Describe a path, bytes, a PIL image, an array or a tensor.
+
+        Search options left out are the checkpoint's. The caption starts with `prefix`, holds each
+        word or phrase of `include`, and holds none of `exclude` in any form. A `region` is
+        (x0, y0, x1, y1), in fractions of the upright photo. `style` is one of the model's `styles`,
+        and a `neutral` caption has no gendered word.
+        """
+        search = self._search(top, beam_size, length_penalty=length_penalty, location=location)
+        steering = Steering.of(
+            prefix, include, exclude, min_words, max_words, style, neutral, self._model.language
+        )
+        part = None if region is None else as_region(region)
+        (result,) = self._describe([self._read(image, part)], search, top, steering)
+        if isinstance(result, CaptionerError):
+            raise result
+        return result
+
+    def caption_many(
+        self,
+        images: Iterable[Source],
+        *,
+        beam_size: int | None = None,
+        length_penalty: float | None = None,
+        location: str | None = None,
+        top: int = 1,
+        prefix: str | None = None,
+        include: str | Iterable[str] | None = None,
+        exclude: str | Iterable[str] | None = None,
+        min_words: int | None = None,
+        max_words: int | None = None,
+        region: Sequence[float] | str | None = None,
+        style: str | None = None,
+        neutral: bool = False,
+    ) -> Iterator[Caption | CaptionerError]:
+        """One result per image, in order, as they are ready. A bad file gives its error instead."""
+        if is_one(images):
+            raise UsageError(f"{describe(images)}: caption_many takes a list of images, not one")
+        search = self._search(top, beam_size, length_penalty=length_penalty, location=location)
+        steering = Steering.of(
+            prefix, include, exclude, min_words, max_words, style, neutral, self._model.language
+        )
+        self._model.style(style)  # a wrong one is refused at once
+        work = partial(self._describe, search=search, top=top, steering=steering)
+        read = partial(self._read, region=None if region is None else as_region(region))
+        return streamed(images, read, work, PHOTOS_AT_ONCE)
+
+    def explain(
+        self,
+        image: Source,
+        text: str,
+        *,
+        location: str | None = None,
+        style: str | None = None,
+        neutral: bool = False,
+    ) -> Caption:
+        """Show where the model looks for each word of the caption that you give."""
+        words, search = self._given(text).words, self._search(1, None, location=location)
+        photo, steering = (
+            self._read(image),
+            Steering.of(style=style, neutral=neutral, language=self._model.language),
+        )
+        features = self._features([photo])
+        found = self._model.follow(features, words, search.location, steering)
+        return self._result(photo, features, [found], steering, *self._model.impressions(features))
+
+    def forward(
+        self,
+        images: "Sequence[Source] | Tensor",
+        texts: Sequence[str],
+        *,
+        location: str | None = None,
+    ) -> "Pass":
+        """Lead the model through one caption for each image, and keep the gradients.
+
+        They reach the decoder's weights, and any image that is a tensor with `requires_grad`.
+        """
+        from captioner.inference.forward import differentiable, forward
+
+        given, search = self._one_each(images, texts), self._search(1, None, location=location)
+        model, pixels = self._torch, [self._read(image).pixels for image in images]
+        assert model.encoder
+        features = model.encoder.exact(
+            differentiable(images, pixels, model.encoder.config.resize)
+        ).to(model.device)
+        return forward(model.decoder, features, given, search.location)
+
+    def _read(self, image: Source, region: Box | None = None) -> _Photo:
+        encoder = self._model.config.encoder
+        if not region:
+            return _Photo(image, None, load_pixels(image, encoder.size, encoder.resize))
+        side = mask_side(encoder)
+        pixels, masked = load_region(image, encoder.size, region, side > 0, encoder.resize)
+        return _Photo(image, region, pixels, cells_under(region, side) if masked else None)
+
+    def _features(self, photos: Sequence[_Photo]) -> Inputs:
+        """Of photos that are all masked alike, or not at all."""
+        kept = [] if photos[0].kept is None else [photos[0].kept]
+        return self._model.encode(np.stack([photo.pixels for photo in photos]), *kept)
+
+    def _describe(
+        self,
+        photos: list[_Photo],
+        search: SearchConfig,
+        top: int,
+        steering: Steering,
+    ) -> list[Caption | CaptionerError]:
+        runs = [[*own] for _, own in groupby(photos, lambda photo: photo.kept is None)]
+        if len(runs) > 1:
+            return [one for own in runs for one in self._describe(own, search, top, steering)]
+        features = self._features(photos)
+        found = self._model.write(features, search, top, steering)
+        results: list[Caption | CaptionerError] = []
+        for p, impression in enumerate(self._model.impressions(features)):
+            if found[p]:
+                results.append(
+                    self._result(photos[p], features[[p]], found[p], steering, impression)
+                )
+            else:
+                unmet = "the model's words allow no caption that meets all these demands"
+                results.append(UnmetDemands(f"{describe(photos[p].image)}: {unmet}"))
+        return results
+
+    def _result(
+        self,
+        photo: _Photo,
+        features: Inputs,
+        found: Sequence[Said],
+        steering: Steering,
+        impression: Impression,
+    ) -> Caption:
+        image, region, model = photo.image, photo.region, self._model
+        expected = steering.expected(impression.shares, model.config.search.discreet)
+        recall = self._recent.keep(features, lambda: self._features([self._read(image, region)]))
+
+        def ground(said: Said) -> Grounding:
+            (grounding,) = model.ground_one(recall(), [said.text], [said.hypothesis.maps])
+            return grounding.within(region) if region else grounding
+
+        def caption(said: Said) -> Caption:
+            hypothesis, text = said
+            if region:
+                hypothesis = hypothesis._replace(maps=spread(hypothesis.maps, region))
+            return Caption(
+                image,
+                **by_word(hypothesis, text),
+                region=region,
+                kind=impression.kind,
+                _language=model.language,
+                _expected=expected,
+                _things=model.things(text.words),
+                _ground=Later(partial(ground, said)),
+            )
+
+        return ranked(map(caption, found))

@@ -1,0 +1,41 @@
+"""`--fast` for a decoder that runs on torch: the engine's int8 encoder, in an `Encoder`'s place."""
+
+import hashlib
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from captioner.encoders.base import Encoder
+from captioner.encoders.features import Features
+from captioner.encoders.siglip import Siglip
+from captioner.inference.on_onnx import encoded, encoder_session
+from captioner.onnx.int8 import check_calibrated, ranges_file
+
+VERSION = 2  # raise it when the int8 features change, or cached ones would stay in use
+
+
+class Int8Encoder:
+    def __init__(self, encoder: Encoder) -> None:
+        check_calibrated(encoder)
+        self.encoder = encoder.cpu()
+        digest = hashlib.sha256(ranges_file(encoder).read_bytes()).hexdigest()[:8]
+        self.name = f"{ranges_file(encoder).stem}-{digest}-v{VERSION}"
+        if isinstance(encoder, Siglip):  # its graph depends on more than its weights
+            self.name += f"-{encoder.stage}-{encoder.config.size}"
+        self.session = encoder_session(encoder.identity(), lambda: encoder, fast=True)
+
+    def to(self, device: torch.device) -> Self:
+        """It stays on the CPU."""
+        return self
+
+    def identity(self) -> dict[str, Any]:
+        return self.encoder.identity() | {"int8": self.name}
+
+    def cache_identity(self) -> dict[str, Any]:
+        """The graph's name already tells its precision."""
+        return self.identity()
+
+    def __call__(self, pixels: Tensor, *kept: Tensor) -> Features:
+        values = encoded(self.session, *(own.numpy(force=True) for own in (pixels, *kept)))
+        return Features(torch.from_numpy(values).half(), self.encoder.grid)

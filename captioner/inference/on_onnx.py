@@ -1,0 +1,131 @@
+"""A model that runs on ONNX Runtime. Only building its graphs needs torch."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from captioner.encoders.table import SIGLIP_PATCH
+from captioner.errors import UsageError
+from captioner.formats import exported
+from captioner.formats.checkpoint import Checkpoint
+from captioner.formats.paths import file_digest
+from captioner.inference.model import Model
+from captioner.model.family import design
+from captioner.onnx.cache import Graphs, Session, short_hash
+from captioner.words.prompts import Prompt
+
+
+class OnnxModel(Model):
+    def __init__(self, checkpoint: Checkpoint, encoder: Session, parts: Graphs) -> None:
+        super().__init__(checkpoint)
+        self.encoder, self.parts = encoder, parts
+
+    @classmethod
+    def cached(cls, saved: Checkpoint, fast: bool, brief: bool = False) -> "OnnxModel":
+        @cache
+        def encoder() -> Any:
+            from captioner.encoders.loading import load_encoder
+
+            return load_encoder(saved)
+
+        def build() -> Mapping[str, bytes]:
+            from captioner.model.assembly import load_decoder
+            from captioner.onnx.tracing import decoder_graphs
+
+            graphs = decoder_graphs(saved, load_decoder(saved), encoder())
+            return {f"{name}.onnx": graph.SerializeToString() for name, graph in graphs.items()}
+
+        parts = Graphs(f"{_plain(Path(saved.name).stem)}-{file_digest(saved.name)}", build)
+        parts.ready()
+        return cls(saved, encoder_session(saved.encoder, encoder, fast, brief), parts)
+
+    @classmethod
+    def exported(cls, path: Path, brief: bool = False) -> "OnnxModel":
+        """An exported file holds its engine, which is unpacked into the cache."""
+        status = path.stat()
+        version = short_hash([os.path.realpath(path), status.st_size, status.st_mtime_ns])
+        parts = Graphs(f"{_plain(path.stem)}-onnx-{version}", lambda: exported.unpacked(path))
+        parts.open("encoder", brief)
+        saved = Checkpoint.load(parts.folder / exported.CHECKPOINT)
+        return cls(saved, parts["encoder"], parts)
+
+    def encode(self, pixels: np.ndarray, *kept: np.ndarray) -> np.ndarray:
+        return encoded(self.encoder, pixels, *kept)
+
+    def stepper(self, inputs: np.ndarray, location: str, prompt: Prompt) -> "OnnxStepper":
+        if not can_locate(self.checkpoint, location):
+            raise UsageError(f"an exported hard model reads its likeliest cell, not the {location}")
+        return OnnxStepper(self.parts, inputs, prompt)
+
+    def run(self, part: str, inputs: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+        return self.parts[part](inputs, *arrays)
+
+
+class OnnxStepper:
+    def __init__(self, parts: Graphs, features: np.ndarray, prompt: Prompt) -> None:
+        self.parts, self.features, self.prompt = parts, features, prompt
+
+    def start(self, width: int) -> int:
+        found = self.parts["start"](self.features, *self.prompt)
+        self.width, self.memory = width, found[:-4]
+        self.state = [part.repeat(width, 0) for part in found[-4:]]
+        self.seen: list[tuple[np.ndarray, np.ndarray]] = []
+        return len(self.features)
+
+    def step(self, slots: np.ndarray, parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        state = (part[parents] for part in self.state)
+        given = len(self.seen), self.width, slots, tokens, *self.memory, *state
+        log_probs, maps, gates, *self.state = self.parts["step"](*given)
+        self.seen.append((maps, gates))
+        return log_probs
+
+    def best(self, log_probs: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """A search's k is small, and so many passes are quicker than a partition."""
+        left, rows = log_probs.copy(), np.arange(len(log_probs))
+        values, columns = np.empty((k, len(rows)), np.float32), np.empty((k, len(rows)), np.int64)
+        for rank in range(k):
+            columns[rank] = left.argmax(1)
+            values[rank], left[rows, columns[rank]] = left[rows, columns[rank]], -np.inf
+        return values.T, columns.T
+
+    def glimpses(self) -> tuple[np.ndarray, np.ndarray]:
+        maps, gates = map(np.concatenate, zip(*self.seen, strict=True))
+        return maps, gates
+
+
+def encoder_session(
+    identity: Mapping[str, Any], load: Callable[[], Any], fast: bool, brief: bool = False
+) -> Session:
+    """Models that have the same encoder share its graph. `load` gives the `Encoder`."""
+
+    def build() -> Mapping[str, bytes]:
+        from captioner.onnx.tracing import encoder_graph
+
+        return exported.weights_apart("encoder", encoder_graph(load(), fast))
+
+    graphs = Graphs(_encoder_name(identity) + "-int8" * fast, build)
+    graphs.open("encoder", brief and not fast)
+    return graphs["encoder"]
+
+
+def encoded(encoder: Session, pixels: np.ndarray, kept: np.ndarray | None = None) -> np.ndarray:
+    """One photo at a time stays in the processor's cache. Only SigLIP's graph reads `kept`."""
+    kept = np.arange((pixels.shape[1] // SIGLIP_PATCH) ** 2) if kept is None else kept
+    return np.concatenate([encoder(photo[None], kept)[0] for photo in pixels])
+
+
+def can_locate(saved: Checkpoint, location: str) -> bool:
+    return location == "likeliest" or not design(saved.config.model).hard
+
+
+def _encoder_name(identity: Mapping[str, Any]) -> str:
+    return f"{_plain(identity['name'])}-{short_hash(identity)}"
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w-]", "-", name)[:40]

@@ -1,0 +1,94 @@
+"""A model that runs on torch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from captioner.devices import to_arrays
+from captioner.encoders.base import Encoder
+from captioner.encoders.features import Features
+from captioner.formats.checkpoint import Checkpoint
+from captioner.inference.grounding import Grounding
+from captioner.inference.int8_encoder import Int8Encoder
+from captioner.inference.model import Model
+from captioner.inference.torch_stepper import TorchStepper
+from captioner.model.assembly import load_decoder
+from captioner.model.decoder import Decoder
+from captioner.model.memory import Inputs
+from captioner.model.operations import OPERATIONS
+from captioner.model.packing import pack, padded
+from captioner.words.prompts import Prompt
+from captioner.words.tokenizers import START, Tokenized
+
+
+class TorchModel(Model):
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        decoder: Decoder,
+        encoder: Encoder | None = None,
+        fast: bool = False,
+    ) -> None:
+        """It needs no `encoder` for sentences, or for features that come from the cache."""
+        super().__init__(checkpoint)
+        self.decoder, self.encoder, self.fast = decoder, encoder, fast
+        self._placed = placed(encoder, self.device, fast) if encoder else None
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, device: torch.device | str = "cpu") -> "TorchModel":
+        """With no encoder."""
+        return cls(checkpoint, load_decoder(checkpoint).to(device))
+
+    @property
+    def device(self) -> torch.device:
+        return self.decoder.output_bias.device
+
+    def snapshot(self) -> Checkpoint:
+        """With the decoder's weights as they now are."""
+        return replace(self.checkpoint, weights=to_arrays(self.decoder.state_dict()))
+
+    def sources(self, sentences: Sequence[Sequence[str]]) -> tuple[list[Tokenized], torch.Tensor]:
+        """A translation model's input, from each sentence's words."""
+        assert self.checkpoint.source_tokenizer
+        encoded = [*map(self.checkpoint.source_tokenizer.encode, sentences)]
+        return encoded, padded([sentence.tokens for sentence in encoded])
+
+    def encode(self, pixels: np.ndarray, *kept: np.ndarray) -> Features:
+        assert self._placed
+        return self._placed(*map(torch.tensor, (pixels, *kept)))
+
+    def stepper(self, inputs: Inputs, location: str, prompt: Prompt) -> TorchStepper:
+        told = prompt.map(lambda own: torch.tensor(own, device=self.device))
+        return TorchStepper(self.decoder, inputs.to(self.device), location, told)
+
+    @torch.no_grad()
+    def run(self, part: str, inputs: Inputs, *arrays: np.ndarray) -> list[np.ndarray]:
+        given = (torch.tensor(array, device=self.device) for array in arrays)
+        with torch.autocast(self.device.type, enabled=False):
+            found = OPERATIONS[part](self.decoder, inputs.to(self.device), *given)
+        return [tensor.numpy(force=True) for tensor in found]
+
+    @torch.no_grad()
+    def ground(
+        self, features: Features, captions: Sequence[Sequence[Sequence[str]]], location: str
+    ) -> list[list[Grounding]]:
+        """Where the words of each photo's captions are."""
+        texts = [[*map(self.read, own)] for own in captions]
+        packed = pack([[[START, *text.tokens] for text in own] for own in texts]).to(self.device)
+        features = features.to(self.device)
+        seen = self.decoder(features, packed, self.decoder.locator(location)).seen
+        maps = seen.weights.unflatten(1, features.grid).numpy(force=True)
+        found = []
+        for p, own in enumerate(texts):
+            used = [maps[packed.steps(p, c)] for c in range(len(own))]
+            found.append(self.ground_one(features[p : p + 1], own, used))
+        return found
+
+
+def placed(encoder: Encoder, device: torch.device, fast: bool) -> Encoder | Int8Encoder:
+    """A CPU's bfloat16 is not used, as its rounding changes with the number of photos."""
+    if fast:
+        return Int8Encoder(encoder)
+    return encoder.in_float32() if device.type == "cpu" else encoder.to(device)

@@ -1,0 +1,1 @@
+"""Finding pictures, and loading each as the same upright sRGB. Nothing here imports torch."""

@@ -1,1 +1,0 @@
-"""Text to words, words to tokens, and back. Nothing here imports torch."""

@@ -1,0 +1,120 @@
+"""A photo's captions as training examples, with their weights, boxes, labels and verdicts."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from captioner.datasets.batches import Example, Target
+from captioner.datasets.boxes import Grounded, is_coco, matched, read_boxes
+from captioner.datasets.dataset import Photo
+from captioner.datasets.instances import read_instances
+from captioner.datasets.things import things_of
+from captioner.errors import CaptionerError
+from captioner.evaluation.metrics.captions import Cider, Sentence
+from captioner.formats.checkpoint import Checkpoint
+from captioner.photos.regions import Region
+from captioner.words.splitting import folded_words
+from captioner.words.tokenizers import Tokenized
+
+CAPTIONS_TOGETHER = 8  # of one photo, so that a photo with hundreds cannot swamp a batch
+LEAST_AGREEMENT = 0.05  # so that no caption is ignored
+
+Captions = list[list[str]]
+
+
+class Boxes(NamedTuple):
+    """The photos' captions that have boxes, and their categories where the boxes are COCO's."""
+
+    grounded: dict[Path, list[Grounded]]
+    categories: dict[Path, dict[str, Region]]
+
+    @classmethod
+    def read(cls, paths: Sequence[Path], photos: Sequence[Photo]) -> "Boxes":
+        boxes = cls({}, {})
+        for path in paths:
+            if not (found := read_boxes(path, photos)):
+                raise CaptionerError(f"{path}: has no boxes for any training photo")
+            boxes.grounded.update(found)
+            boxes.categories.update(read_instances(path, photos) if is_coco(path) else {})
+        return boxes
+
+
+def taught(
+    photos: Sequence[Photo],
+    captions: Mapping[Path, Mapping[int, Captions]],
+    boxes: Boxes,
+    model: Checkpoint,
+    grid: tuple[int, int],
+) -> Iterator[Example]:
+    """`captions` has each photo's, by their style."""
+    config, word_bank = model.config, model.word_bank
+    everything = ([*chain(*by_style.values())] for by_style in captions.values())
+    cider = Cider([*map(Sentence.of, of_one)] for of_one in everything if of_one)
+    kinds, tags = ({label: n for n, label in enumerate(sort)} for sort in model.labels[1:])
+    for item, photo in enumerate(photos):
+        grounded, things = boxes.grounded.get(photo.path, []), []
+        if word_bank and config.model.grounder_size and config.loss.grounder:
+            things = things_of(grounded, boxes.categories.get(photo.path, {}), word_bank, grid)
+        for style, alike in captions[photo.path].items():
+            for first in range(0, len(alike), CAPTIONS_TOGETHER):
+                together = alike[first : first + CAPTIONS_TOGETHER]
+                words = [caption[: config.data.max_words] for caption in together]
+                texts = [*map(model.tokenizer.encode, words)]
+                yield Example(
+                    item,
+                    captions=[text.framed for text in texts],
+                    weights=consensus(together, cider, config.loss.consensus),
+                    targets=box_targets(texts, grounded, grid),
+                    things=things,
+                    words=words,
+                    style=style,
+                    kinds=[kinds[kind] for kind in [photo.notes.kind] if kind in kinds],
+                    tags=[tags[tag] for tag in photo.notes.tags if tag in tags],
+                )
+
+
+def judged(
+    photos: Sequence[Photo], verdicts: Mapping[Path, Mapping[str, bool]], model: Checkpoint
+) -> Iterator[Example]:
+    """Captions that are ranked, and not imitated. Only a photo with both verdicts teaches that."""
+    by_place = {path.resolve(): of_one for path, of_one in verdicts.items()}
+    for item, photo in enumerate(photos):
+        given = by_place.get(photo.path.resolve(), {})
+        if len({*given.values()}) == 2:
+            words = [folded_words(text)[: model.config.data.max_words] for text in given]
+            yield Example(
+                item,
+                captions=[model.tokenizer.encode(caption).framed for caption in words],
+                weights=[0.0] * len(words),
+                words=words,
+                unusable=[not is_usable for is_usable in given.values()],
+            )
+
+
+def consensus(captions: Sequence[list[str]], cider: Cider, power: float) -> list[float]:
+    """Weights of mean 1 for a photo's captions: one that agrees with the others counts for more."""
+    if len(captions) == 1 or not power:
+        return [1.0] * len(captions)
+    sentences = [Sentence.of(caption) for caption in captions]
+    agreement = [
+        cider(sentence, sentences[:i] + sentences[i + 1 :]) for i, sentence in enumerate(sentences)
+    ]
+    weights = [(LEAST_AGREEMENT + value) ** power for value in agreement]
+    return [weight / fmean(weights) for weight in weights]
+
+
+def box_targets(
+    texts: Sequence[Tokenized], grounded: Sequence[Grounded], grid: tuple[int, int]
+) -> list[Target]:
+    """One for each token of each phrase that has boxes, which may come from another wording."""
+    regions = {phrase.region for caption in grounded for phrase in caption.phrases}
+    covers = {region: region.cover(grid) for region in regions}
+    return [
+        Target(caption, time, covers[phrase.region])
+        for caption, text in enumerate(texts if grounded else [])
+        for phrase in matched(text.words, grounded)
+        for word in phrase.words
+        for time in text.spans[word]
+    ]

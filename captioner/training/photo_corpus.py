@@ -1,0 +1,270 @@
+"""The corpus of a photo model."""
+
+import logging
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from captioner.datasets.batches import Example
+from captioner.datasets.checks import Finding, examine, usable
+from captioner.datasets.dataset import Dataset, Photo, split_by_name
+from captioner.datasets.feature_cache import FeatureCache
+from captioner.datasets.fetching import in_any_order, part_of
+from captioner.datasets.inputs import CachedFeatures, InputSet, Pixels
+from captioner.datasets.prompting import Prompter, rewritings
+from captioner.datasets.readers.texts import Scene, read_texts, share_out
+from captioner.datasets.readers.verdicts import read_verdicts
+from captioner.datasets.stand_ins import StandIns, make_stand_ins
+from captioner.encoders.base import Encoder
+from captioner.encoders.features import Features
+from captioner.encoders.loading import load_encoder
+from captioner.encoders.table import make_encoder
+from captioner.encoders.text_tower import WordEncoder
+from captioner.errors import CaptionerError
+from captioner.evaluation.photo_set import PhotoSet
+from captioner.formats.checkpoint import Checkpoint, Labels
+from captioner.inference.int8_encoder import Int8Encoder
+from captioner.training.corpus import Corpus, Setup, fingerprint
+from captioner.training.examples import Boxes, Captions, judged, taught
+from captioner.training.labels import gathered
+from captioner.training.word_bank import Sources, make_word_bank
+from captioner.words.english import language_of
+from captioner.words.language import Language
+from captioner.words.splitting import fold, folded_words
+from captioner.words.tokenizers import Tokenizer
+
+log = logging.getLogger(__name__)
+
+TOKENIZER = Tokenizer()  # with no words yet
+GLANCE = 256  # photos, which are enough to find their mean
+SAMPLE = 2000  # captions, which are enough to tell their language
+
+
+def photo_corpus(dataset: Dataset, setup: Setup) -> Corpus:
+    config, parent = setup.config, setup.parent
+    train, val = _train_and_val(dataset, setup)
+    train, scenes = _with_texts(train, [*dataset.split("val"), *dataset.split("test"), *val], setup)
+    language = _language([*train, *(scene for scene, _ in scenes)])
+
+    def unwanted(words: list[str]) -> bool:
+        return config.data.discreet and language.guesses(words)
+
+    labels = parent.labels if parent else Labels()
+    if setup.labelled:
+        labels = gathered(train, setup.text_styles, labels, unwanted)
+    if labels.styles:  # the best epoch is the one that writes the default style best
+        val = _in_style(val, labels.styles[0]) or val
+    boxes = Boxes.read(setup.boxes, train)
+
+    # The words.
+    by_style = {photo.path: _by_style(photo, labels, unwanted) for photo in train}
+    paired = {path: [*chain(*styles.values())] for path, styles in by_style.items()}
+    train = [photo for photo in train if paired[photo.path]]
+    unpaired = [(_split(scene.captions, unwanted), style) for scene, style in scenes]
+    texts = [captions for captions, _ in unpaired if captions]
+    captions = [*chain(*paired.values(), *texts)]
+    asked = rewritings(captions, language, bool(labels.styles), bool(config.model.names))
+    tokenizer = setup.extended(parent.tokenizer if parent else TOKENIZER, [*captions, *asked])
+    if long := sum(len(caption) > config.data.max_words for caption in captions):
+        log.warning("%d captions are cut at data.max_words = %d", long, config.data.max_words)
+
+    # The photos, and the word bank that joins the two.
+    encoder = _encoder(setup)
+    inputs, validation = _inputs(train, val, encoder.to(setup.device), setup)
+    word_bank, pooled = setup.word_bank or (parent.word_bank if parent else None), None
+    if config.model.word_bank:
+        # With no training photos, those of the validation set show where photos lie.
+        seen = inputs if train else validation.inputs
+        assert seen
+        whole = texts or setup.wordnet or setup.names or config.model.names
+        pooled = embeddings(seen, encoder, len(seen) if whole else min(len(seen), GLANCE))
+        word_bank = make_word_bank(
+            tokenizer.vocabulary,
+            captions,
+            embed=WordEncoder(config.encoder.name),
+            width=config.model.word_bank,
+            photos=pooled.numpy(),
+            sources=Sources(setup.wordnet, setup.names, config.data.discreet, language),
+            parent=word_bank,
+        )
+    origin = Checkpoint(
+        config,
+        tokenizer,
+        encoder=encoder.identity(),
+        encoder_weights=parent.encoder_weights if parent else {},
+        word_bank=word_bank,
+        labels=labels,
+        language=language,
+    )
+
+    # The examples.
+    examples = [*taught(inputs.photos, by_style, boxes, origin, encoder.grid)]
+    ranked = _ranked(inputs.photos, origin, setup)
+    stand_ins = None
+    if word_bank and texts and pooled is not None:
+        pairs = [paired[photo.path] for photo in inputs.photos]
+        styles = [_place(style, labels) for captions, style in unpaired if captions]
+        stand_ins = make_stand_ins(texts, pairs, pooled, tokenizer, word_bank, config.data, styles)
+
+    # All else follows the photos, so a run with nothing else keeps its photos' fingerprint.
+    learnt = [*_contents(inputs.photos), *boxes.grounded.values(), *(scene for scene, _ in scenes)]
+    marks = fingerprint(learnt + [labels] * any(labels) + ranked, _contents(validation.photos))
+    return Corpus(
+        origin=origin,
+        inputs=inputs,
+        examples=examples + ranked,
+        validation=validation,
+        fingerprint=marks | {"encoder": encoder.weights_hash},
+        record=_record(setup, len(inputs), examples, ranked, boxes, stand_ins),
+        encoder=encoder,
+        texts=stand_ins,
+        prompter=Prompter.of(origin, examples),
+        photos=pooled,
+    )
+
+
+def _train_and_val(dataset: Dataset, setup: Setup) -> tuple[list[Photo], list[Photo]]:
+    """Test photos take no part."""
+    world, limits = setup.world, setup.config.data
+
+    def shared_out(photos: Sequence[Photo]) -> list[Finding]:
+        findings = examine(part_of(photos, world.rank, world.size))
+        return [finding for part in world.gather([findings]) for finding in part]
+
+    dataset = usable(dataset, shared_out)
+    train, val = dataset.split("train"), dataset.split("val")
+    if not val:
+        val = [photo for photo in train if split_by_name(photo.path) == "val"]
+        train = [photo for photo in train if split_by_name(photo.path) != "val"]
+        if val:
+            log.info("there is no validation split: holding out %d training photos", len(val))
+    if not limits.paired and val:
+        return [], val[: limits.max_val]
+    setup.check_splits("photos", len(train), len(val))
+    return train, val[: limits.max_val]
+
+
+def _with_texts(
+    train: list[Photo], held_out: list[Photo], setup: Setup
+) -> tuple[list[Photo], list[tuple[Scene, str]]]:
+    """The training photos with the captions that the texts add, and the other scenes by style."""
+    others = []
+    for path, style in zip(setup.texts, setup.text_styles or repeat(""), strict=False):
+        train, scenes = share_out(read_texts([path]), train, held_out)
+        train = [photo.styled(style) for photo in train]
+        others += [(scene, style) for scene in scenes]
+    return train, others
+
+
+def _language(scenes: Sequence[Photo | Scene]) -> Language:
+    some = (scene.captions[0] for scene in scenes[:: 1 + len(scenes) // SAMPLE])
+    return language_of(Counter(chain(*map(folded_words, some))))
+
+
+def _split(texts: Iterable[str], unwanted: Callable[[list[str]], bool]) -> Captions:
+    """Their words, interned, since COCO's six million are some thirty thousand strings."""
+    split = ([sys.intern(fold(word)) for word in TOKENIZER.split(text)] for text in texts)
+    return [words for words in split if not unwanted(words)]
+
+
+def _by_style(
+    photo: Photo, labels: Labels, unwanted: Callable[[list[str]], bool]
+) -> dict[int, Captions]:
+    found: dict[int, Captions] = defaultdict(list)
+    for style, captions in photo.by_style().items():
+        found[_place(style, labels)] += _split(captions, unwanted)
+    return found
+
+
+def _encoder(setup: Setup) -> Encoder:
+    config, parent = setup.config, setup.parent
+    encoder = (
+        load_encoder(parent, setup.encoder_weights) if parent else make_encoder(config.encoder)
+    )
+    encoder.config = replace(encoder.config, resize=config.encoder.resize)
+    return encoder.thawed(config.train.frozen_stages) if config.train.encoder_lr else encoder
+
+
+def _inputs(
+    train: list[Photo], val: list[Photo], encoder: Encoder, setup: Setup
+) -> tuple[CachedFeatures | Pixels, PhotoSet]:
+    config, data, world = setup.config, setup.config.data, setup.world
+    pixels = partial(Pixels, size=config.encoder.size, resize=config.encoder.resize)
+    if not config.cached:
+        validation = PhotoSet(val, inputs=pixels(in_any_order(val)), encoder=encoder)
+        return pixels(in_any_order(train), crop=data.crop, mirror=data.mirror), validation
+    encode = Int8Encoder(encoder) if data.fast else encoder
+    cache = FeatureCache(encode, encode.cache_identity())
+    if world.size > 1:
+        cache.fill(train, data.mirror, world.rank, world.size)
+        cache.fill(val, False, world.rank, world.size)
+        world.wait()
+    inputs = cache.features(train, data.mirror) if train else pixels([])
+    held_out = cache.features(val)
+    return inputs, PhotoSet(held_out.photos, inputs=held_out)
+
+
+def _ranked(photos: Sequence[Photo], origin: Checkpoint, setup: Setup) -> list[Example]:
+    if not setup.verdicts:
+        return []
+    examples = [*judged(photos, read_verdicts(setup.verdicts, setup.hints.images), origin)]
+    if not examples:
+        raise CaptionerError(f"{setup.verdicts}: no training photo has both a yes and a no")
+    return examples
+
+
+def _record(
+    setup: Setup,
+    photos: int,
+    examples: Sequence[Example],
+    ranked: Sequence[Example],
+    boxes: Boxes,
+    stand_ins: StandIns | None,
+) -> dict[str, Any]:
+    """What a checkpoint says of its data. The log says it too."""
+    record = setup.record(photos=photos, captions=sum(len(e.captions) for e in examples))
+    if boxed := sum(len(example.targets) for example in examples):
+        record["words_with_boxes"] = boxed
+    if setup.boxes:
+        log.info("%d words of %d photos have boxes", boxed, len(boxes.grounded))
+    if ranked:
+        record["ranked"] = sum(len(example.captions) for example in ranked)
+        log.info("%d captions of %d photos have verdicts", record["ranked"], len(ranked))
+    if stand_ins:
+        record |= {"text_data": [path.name for path in setup.texts], "texts": len(stand_ins)}
+        log.info("%d captions have no photos", len(stand_ins))
+    return record
+
+
+@torch.no_grad()
+def embeddings(inputs: InputSet, encoder: Encoder, count: int) -> Tensor:
+    """The pooled vectors of `count` evenly spread photos, each of length 1."""
+    items = np.linspace(0, len(inputs), count, endpoint=False).astype(int).tolist()
+    batches = (inputs.batch(items[first : first + 64]) for first in range(0, count, 64))
+    features = (own if isinstance(own, Features) else encoder(own) for own in batches)
+    return normalize(torch.cat([own.pooled[:, 0].float().cpu() for own in features]), dim=1)
+
+
+def _place(style: str, labels: Labels) -> int:
+    """A caption with no style has the model's first."""
+    return labels.styles.index(style) if style in labels.styles else 0
+
+
+def _in_style(photos: Sequence[Photo], style: str) -> list[Photo]:
+    """With only their captions of that style, or of none."""
+    each = ((photo, photo.by_style()) for photo in photos)
+    kept = (replace(photo, captions=(*own[style], *own[""])) for photo, own in each)
+    return [photo for photo in kept if photo.captions]
+
+
+def _contents(photos: Sequence[Photo]) -> list[object]:
+    return [(photo.path.name, photo.captions) for photo in photos]

@@ -1,0 +1,170 @@
+"""Making a model's word bank, from its vocabulary and a list of names."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from captioner.datasets.readers.name_lists import read_names
+from captioner.encoders.text_tower import WordEncoder
+from captioner.errors import CaptionerError
+from captioner.model.retrieval import Retriever
+from captioner.words.bank import LEVELS, Role, WordBank, name_and_kind
+from captioner.words.english.wordnet import GENERAL, Sense, WordNet
+from captioner.words.language import UNKNOWN_LANGUAGE, Language
+from captioner.words.tokenizers import SPECIALS
+
+log = logging.getLogger(__name__)
+
+RARITY = 1.2  # off a name's log prior, for each token that it takes beyond one a word
+LATER = 0.03  # off a sense's fit, for each that WordNet lists before it
+TOPMOST = ("animal", "plant", "food", "person")  # of its most general nouns, those in captions
+
+
+class Sources(NamedTuple):
+    """Where a bank's names come from."""
+
+    wordnet: Path | None = None
+    names: Path | None = None  # a list, which takes the place of WordNet's and of a parent's
+    discreet: bool = False
+    language: Language = UNKNOWN_LANGUAGE
+
+    def listed(self) -> dict[str, str]:
+        """Each name, with its kind or ""."""
+        try:
+            lines = read_names(self.names) if self.names else []
+            return dict(name_and_kind(line.lower()) for line in lines)
+        except ValueError as error:
+            raise CaptionerError(f"{self.names}: {error}") from None
+
+
+def make_word_bank(
+    vocabulary: Sequence[str],
+    captions: Iterable[Sequence[str]],
+    embed: WordEncoder,
+    width: int,
+    photos: np.ndarray,
+    sources: Sources = Sources(),
+    parent: WordBank | None = None,
+) -> WordBank:
+    """`photos` are unit embeddings. A `parent` keeps all that it has, and gains the new words."""
+    known, listed, language = {*vocabulary}, sources.listed(), sources.language
+    wordnet = WordNet(sources.wordnet) if sources.wordnet else None
+    things = language.used_as_nouns(captions) & known
+    if wordnet:
+        things = {
+            w for w in things if wordnet.is_thing(w) or wordnet.is_thing(language.singular(w))
+        }
+    senses = wordnet.names(known) if wordnet else {}
+    rarity = {word: embed.rarity(word) for word in senses}
+    senses = {
+        word: own
+        for word, own in senses.items()
+        if word in things or (word not in known and rarity[word] <= 1 + (" " not in word))
+    }
+    old = [*parent.words] if parent else []
+    names = [*listed] or [*old, *senses]
+    senses = {
+        word: own for word, own in senses.items() if word in known or word in (listed or senses)
+    }
+    words, fresh = [*dict.fromkeys([*vocabulary, *names])], len(SPECIALS)
+    new = [*dict.fromkeys([*old, *words[fresh:]])][len(old) :]
+    if new:
+        log.info("embedding %d words for the word bank", len(new))
+    embeddings = embed(new) if new else np.zeros((0, photos.shape[1]), np.float32)
+    space = parent or _space(embeddings, width, photos.mean(0))
+
+    numbers = {word: number for number, word in enumerate(words)}
+    codes = np.zeros((len(words), len(space.basis)), np.int8)
+    roles, prior = np.zeros(len(words), np.uint8), np.zeros(len(words), np.float16)
+    parents = np.full(len(words), -1, np.int32)
+    codes[[numbers[word] for word in new]] = space.coded(embeddings)
+    if parent:
+        kept = [number for number, word in enumerate(old) if word in numbers]
+        own = [numbers[old[number]] for number in kept]
+        codes[own], roles[own], prior[own] = (
+            parent.codes[kept],
+            parent.roles[kept],
+            parent.prior[kept],
+        )
+        for number in kept:  # a kind that has left the list gives way to its own
+            higher = (numbers[old[k]] for k in parent.kinds(number)[1:] if old[k] in numbers)
+            parents[numbers[old[number]]] = next(higher, -1)
+    word_bank = replace(
+        space,
+        words=tuple(words),
+        codes=codes,
+        roles=roles,
+        parents=parents,
+        prior=prior,
+        language=language,
+    )
+
+    above = _general_words(senses, word_bank, wordnet) if wordnet else {}
+    for word in new:
+        number, kind = numbers[word], listed.get(word) or above.get(word)
+        is_name = word in senses or word in listed
+        roles[number] = Role.THING * (word in things) | (Role.THING | Role.NAME) * is_name
+        if word in things and (one := language.singular(word)) != word:
+            roles[number], kind = Role.THING | Role.PLURAL, one
+        parents[number] = numbers.get(kind or "", -1)
+        prior[number] = -RARITY * rarity.get(word, 0)
+    if sources.discreet:  # such a word keeps its place, but no photo retrieves it
+        roles[[number for number, word in enumerate(words) if language.guesses(word.split())]] = 0
+    if unread := [numbers[word] for word in new if word not in known]:
+        prior[unread] -= np.log1p(_popularity(replace(word_bank), photos)[unread])
+    return word_bank
+
+
+def _general_words(
+    senses: Mapping[str, list[Sense]], word_bank: WordBank, wordnet: WordNet
+) -> dict[str, str]:
+    """What each name is a kind of, in the sense that the text tower gives it.
+
+    WordNet's first "turtle" is a collar. We take the sense whose relatives are most like the word.
+    """
+    numbers, units = word_bank.numbers, word_bank.vectors / word_bank.lengths[:, None]
+
+    def fit(word: str, sense: Sense) -> float:
+        relatives = {own for kind in islice(wordnet.kinds(sense), 5) for own in kind.words}
+        near = units[[numbers[own] for own in relatives - {word} if own in numbers]]
+        alike = np.sort(near @ units[numbers[word]])[-3:].mean() if len(near) else 0
+        return float(alike) - LATER * senses[word].index(sense)
+
+    def means(kind: Sense) -> bool:
+        word = kind.words[0]
+        return chosen.get(word) is kind or (kind.file == GENERAL and word in TOPMOST)
+
+    chosen = {word: max(own, key=partial(fit, word)) for word, own in senses.items()}
+    return {
+        word: next((k.words[0] for k in wordnet.kinds(own) if means(k) and k.words[0] != word), "")
+        for word, own in chosen.items()
+    }
+
+
+def _popularity(word_bank: WordBank, photos: np.ndarray) -> np.ndarray:
+    """How many times more often than the average name each would be given to these photos, (n,).
+
+    One that fits many training photos, yet is in none of their captions, is not what people say.
+    """
+    bank = Retriever(word_bank, len(SPECIALS), 1)
+    parts = torch.tensor(photos).split(512)
+    shares = sum((bank.logits(part) + bank.prior).softmax(1).sum(0) for part in parts)
+    return torch.as_tensor(shares).numpy() * word_bank.offered.sum() / len(photos)
+
+
+def _space(embeddings: np.ndarray, width: int, mean_photo: np.ndarray) -> WordBank:
+    """A bank with no words yet, whose axes are the embeddings' first principal ones."""
+    mean = embeddings.mean(0)
+    centred = embeddings - mean
+    basis = np.linalg.eigh(centred.T @ centred)[1].T[::-1][:width].astype(np.float16, order="C")
+    # Room is left for words that a user may add, which can lie farther out.
+    steps = 1.5 * np.abs(centred @ basis.T.astype("f")).max(0).clip(1e-3) / LEVELS
+    none = np.zeros(0)
+    return WordBank((), none, none, none, none, basis, steps, mean, mean_photo)
