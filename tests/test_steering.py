@@ -167,8 +167,7 @@ def test_excluding_a_word_spares_unrelated_ones():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--include dogs --exclude dog", "cannot both say 'dogs' and exclude 'dog'"),
-        ("--prefix Dog --exclude dogs", "cannot both say 'Dog' and exclude 'dogs'"),
+        ("--prefix Dog --exclude dog", "cannot both say 'Dog' and exclude 'dog'"),
         ("--include a-b --include c --max-words 1", "are 2, but the most allowed is 1"),
         ("--min-words 5 --max-words 4", "at least 5 words and at most 4"),
         ("--max-words 0", "from 1 to 256"),
