@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from captioner.words.english import grammar, people
 from captioner.words.language import UNKNOWN_LANGUAGE, Language
 
-COMMON = grammar.FUNCTION_WORDS | grammar.COLOURS | people.PERSONS
-LEAST_COMMON = 0.15  # of all words. English captions have about 0.5, and German ones 0.05.
+FOREIGN_TOO = {"a", "an", "as", "do", "he", "her", "in", "is", "man", "men", "on", "to", "was"}
+COMMON = (grammar.FUNCTION_WORDS | grammar.COLOURS | people.PERSONS) - FOREIGN_TOO
+LEAST_COMMON = 0.06  # of all words
 
 
 class English(Language):
