@@ -104,14 +104,17 @@ def test_a_cells_cover_is_its_share_of_painted_pixels(spans, rows, columns):
 def test_only_whole_phrases_of_the_most_alike_caption_carry_over(tmp_path):
     lines = ["[/EN#2/x A dog] naps .", "[/EN#1/x A dog] runs after [/EN#2/x a red ball] ."]
     grounded = read(tmp_path, FILES | {"Sentences/12.txt": "\n".join(lines)})
-    found = matched(folded_words("Now a dog runs after a blue ball"), grounded)
-    assert found == [(range(1, 3), grounded[1].phrases[0].region)]
+    carried = matched(folded_words("Now a dog runs after a blue ball"), grounded)
+    assert carried == [(range(1, 3), grounded[1].phrases[0].region)]
 
 
 def test_nearly_all_of_the_real_phrases_carry_over_to_flickr8k(datasets):
     photos = read_datasets([datasets / "flickr8k"]).split("val")[:100]
     boxes = read_boxes(datasets / "flickr30k-entities/annotations.zip", photos)
-    found = [
-        p for x in photos for text in x.captions for p in matched(folded_words(text), boxes[x.path])
-    ]
-    assert len(found) / sum(len(g.phrases) for own in boxes.values() for g in own) > 0.95
+    carried = sum(
+        len(matched(folded_words(text), boxes[photo.path]))
+        for photo in photos
+        for text in photo.captions
+    )
+    marked = sum(len(caption.phrases) for captions in boxes.values() for caption in captions)
+    assert carried / marked > 0.95

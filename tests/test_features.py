@@ -12,6 +12,8 @@ from captioner.datasets.inputs import Pixels
 from captioner.encoders.features import Features
 from captioner.errors import CaptionerError
 
+IDENTITY = {"name": "test", "preprocessing": {"size": 2, "resize": "bicubic"}}
+
 
 class Brightness:
     """An encoder whose features tell which photo they came from."""
@@ -27,13 +29,8 @@ class Brightness:
 
 
 def cached(photos, encoder, weights="a"):
-    identity = {
-        "name": "test",
-        "weights_sha256": weights,
-        "preprocessing": {"size": 2, "resize": "bicubic"},
-    }
-    found = FeatureCache(encoder, identity).features(photos)
-    return found.batch(range(len(found))).values[:, 0, 0].tolist()
+    features = FeatureCache(encoder, IDENTITY | {"weights_sha256": weights}).features(photos)
+    return features.batch(range(len(features))).values[:, 0, 0].tolist()
 
 
 @pytest.fixture
@@ -116,9 +113,7 @@ def test_a_full_disk_is_refused_before_any_work(photos, monkeypatch):
 def test_training_with_mirror_images_shows_each_side_of_a_photo_in_turn(photos, kept):
     for i, photo in enumerate(photos):
         Image.frombytes("L", (2, 2), bytes([i, 10, 20, 30])).save(photo.path)
-    cache = FeatureCache(
-        Brightness(), {"name": "test", "preprocessing": {"size": 2, "resize": "bicubic"}}
-    )
+    cache = FeatureCache(Brightness(), IDENTITY)
 
     def seen(mirror):
         inputs = cache.features(photos, mirror) if kept else Pixels(photos, 2, mirror=mirror)
@@ -134,12 +129,7 @@ def test_writers_that_share_out_the_photos_work_at_once_and_spoil_nothing(photos
 
     def fill(part):
         encoder = Brightness()
-        identity = {
-            "name": "test",
-            "weights_sha256": "a",
-            "preprocessing": {"size": 2, "resize": "bicubic"},
-        }
-        cache = FeatureCache(encoder, identity)
+        cache = FeatureCache(encoder, IDENTITY | {"weights_sha256": "a"})
         cache.encode = lambda pixels: (together.wait(), encoder(pixels))[1]
         cache.fill(photos[:4], False, part, 2)
         return encoder.photos

@@ -21,8 +21,8 @@ def test_every_problem_is_found_at_once(cli, troubled):
     facts = json.loads(line)
     assert (status, facts["format"], facts["images"], facts["captions"]) == (1, "table", 3, 3)
     assert facts["splits"] == {"train": 2, "val": 1, "test": 0}
-    found = [(p["kind"], p["message"].split(":")[0].split("/")[-1]) for p in facts["problems"]]
-    assert sorted(found) == [
+    problems = [(p["kind"], p["message"].split(":")[0].split("/")[-1]) for p in facts["problems"]]
+    assert sorted(problems) == [
         ("caption", "a.png"),
         ("caption", "a.png"),
         ("duplicate", "twin.png"),

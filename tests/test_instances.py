@@ -75,12 +75,12 @@ def test_real_boxes_are_those_of_pycocotools(datasets):
     coco = COCO(path := datasets / "coco-boxes/instances_val.json")
     assert {*SYNONYMS} < {category["name"] for category in coco.cats.values()}
     photos = [Photo(Path(image["file_name"]), (), "val", key) for key, image in coco.imgs.items()]
-    found = read_instances(path, photos)
+    ours = read_instances(path, photos)
     for photo in photos:
         for key, category in coco.cats.items():
-            region = found[photo.path].get(category["name"], Region(()))
+            region = ours[photo.path].get(category["name"], Region(()))
             theirs = coco.loadAnns(coco.getAnnIds(photo.id, key, iscrowd=False))
-            corners = [(x, y, x + w, y + h) for x, y, w, h in (own["bbox"] for own in theirs)]
+            corners = [(x, y, x + w, y + h) for x, y, w, h in (thing["bbox"] for thing in theirs)]
             assert np.allclose(np.array(region.boxes) * 224, np.clip(corners, 0, 224))
 
 
@@ -103,16 +103,16 @@ def test_real_boxes_are_those_of_pycocotools(datasets):
 )
 def test_mentions_by_hand(caption, expected):
     words = caption.split()
-    found = mentions(words, CATEGORIES)
-    assert [(" ".join(words[i] for i in span), name) for span, name in found] == expected
+    mentioned = mentions(words, CATEGORIES)
+    assert [(" ".join(words[i] for i in span), name) for span, name in mentioned] == expected
 
 
 def test_another_datasets_categories_go_by_their_own_names():
     words = ["boxes", "of", "toilet", "paper", "a", "puppy", "a", "dog"]
-    found = mentions(words, ["Box", "toilet_paper", "puppy", "dog"])
-    assert [name for _, name in found] == ["Box", "toilet_paper", "puppy", "dog"]
+    mentioned = mentions(words, ["Box", "toilet_paper", "puppy", "dog"])
+    assert [name for _, name in mentioned] == ["Box", "toilet_paper", "puppy", "dog"]
 
 
 def test_no_name_has_two_meanings():
-    names = [*NO_CATEGORY, *(name for own in SYNONYMS.values() for name in own)]
+    names = [*NO_CATEGORY, *(name for synonyms in SYNONYMS.values() for name in synonyms)]
     assert len(names) == len({*names})

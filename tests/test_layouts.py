@@ -96,8 +96,8 @@ SAME = {
 
 
 def rows(folder, content, photos=PHOTOS, **hints):
-    found = summary(make(folder, photos | {"mine.dat": content}), "mine.dat", **hints)
-    return sorted(row for split in found.values() for row in split)
+    splits = summary(make(folder, photos | {"mine.dat": content}), "mine.dat", **hints)
+    return sorted(row for split in splits.values() for row in split)
 
 
 @pytest.mark.parametrize("name", SAME)
@@ -115,8 +115,8 @@ def test_a_workbooks_sheets_name_the_splits_and_its_numbers_name_photos(tmp_path
 def test_rows_that_caption_no_one_photo_are_named(tmp_path):
     records = [chat("c.d.png", "C"), chat(None, "Only text"), chat(["c.d.png"] * 2, "Both")]
     make(tmp_path, PHOTOS | {"chat.json": records})
-    found = [text.split(": ")[1] for _, text in read_datasets([tmp_path]).problems]
-    assert found == ["item 2 has no photo", "item 3 has no photo"]
+    faults = [text.split(": ")[1] for _, text in read_datasets([tmp_path]).problems]
+    assert faults == ["item 2 has no photo", "item 3 has no photo"]
 
 
 def test_label_studios_other_text_areas_are_named(cli, tmp_path):
@@ -198,8 +198,8 @@ def test_of_two_sidecars_a_flag_chooses(tmp_path):
 def test_stray_quotes_swallow_no_row(tmp_path, separator, suffix, between):
     captions = dict(enumerate(['"A dog', *between, 'A nail of 5"']))
     lines = [f"image{separator}text", *(f"{i}{suffix}{separator}{c}" for i, c in captions.items())]
-    found = rows(tmp_path, "\n".join(lines), {f"{i}.jpg": "" for i in captions})
-    assert found == [(f"{i}.jpg", caption) for i, caption in captions.items()]
+    read = rows(tmp_path, "\n".join(lines), {f"{i}.jpg": "" for i in captions})
+    assert read == [(f"{i}.jpg", caption) for i, caption in captions.items()]
 
 
 def test_a_quoted_caption_of_several_lines_stays_whole(tmp_path):

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from conftest import COLOURS, make, square_photo
-from test_features import Brightness
+from test_features import IDENTITY, Brightness
 
 import captioner
 from captioner.datasets import feature_cache, shards
@@ -65,9 +65,9 @@ WRITERS = {
 
 
 def sharded(folder, kind):
-    parts = {"train-0": range(8), "train-1": range(8, 16), "validation-0": range(16, 20)}
-    parts["test-0"] = range(20, 24)
-    return make(folder, {f"data/{name}.{kind}": WRITERS[kind](p) for name, p in parts.items()})
+    ranges = {"train-0": range(8), "train-1": range(8, 16), "validation-0": range(16, 20)}
+    ranges["test-0"] = range(20, 24)
+    return make(folder, {f"data/{name}.{kind}": WRITERS[kind](p) for name, p in ranges.items()})
 
 
 def usable(*paths, **hints):
@@ -90,18 +90,14 @@ def test_a_shards_photos_give_the_pixels_and_features_of_files(tmp_path, kind):
     for photos in (packed, in_any_order(packed)):
         assert torch.equal(Pixels(photos, 8, 0.2, mirror=True).batch(items), want)
     assert all(photo.packed.shard.seekable for photo in in_any_order(packed))
-    cache = FeatureCache(
-        Brightness(), {"name": "test", "preprocessing": {"size": 2, "resize": "bicubic"}}
-    )
-    found, want = (cache.features(p, mirror=True).batch(items).values for p in (packed, files))
-    assert torch.equal(found, want)
+    cache = FeatureCache(Brightness(), IDENTITY)
+    features, want = (cache.features(p, mirror=True).batch(items).values for p in (packed, files))
+    assert torch.equal(features, want)
 
 
 def test_each_process_opens_only_its_own_shards_and_a_changed_one_is_noticed(tmp_path):
     photos = read_datasets([sharded(tmp_path, "tar")]).split("train")
-    cache = FeatureCache(
-        encoder := Brightness(), {"name": "test", "preprocessing": {"size": 2, "resize": "bicubic"}}
-    )
+    cache = FeatureCache(encoder := Brightness(), IDENTITY)
     cache.fill(photos, False, 1, 2)
     cache.features(photos[8:])
     assert encoder.photos == 8
@@ -121,9 +117,9 @@ def test_shards_train_evaluate_and_compare(cli, toy_options, tmp_path, kind, cro
     changes = {"data": data, "epochs": 1, "set": toy_options["set"] | {"data.crop": crop}}
     captioner.train(**toy_options | changes, out=run)
     call, results = {"data": data, "no_meteor": True}, tmp_path / "results.json"
-    own = captioner.evaluate(**call, checkpoint=run, results=results)
-    assert (own["split"], own["images"]) == ("test", 4)
-    assert captioner.evaluate(**call, predictions=results)["bleu1"] == own["bleu1"]
+    scores = captioner.evaluate(**call, checkpoint=run, results=results)
+    assert (scores["split"], scores["images"]) == ("test", 4)
+    assert captioner.evaluate(**call, predictions=results)["bleu1"] == scores["bleu1"]
     assert captioner.evaluate(**call, predictions=data)["bleu4"] == pytest.approx(100)
     if not crop:
         assert cli("compare", run, run, "--data", data, "--figure", tmp_path / "maps.png")[0] == 0
@@ -189,8 +185,8 @@ def test_bad_samples_and_rows_are_named_and_the_rest_are_used(tmp_path):
     rows = records(range(5, 9))
     rows[1]["text"], rows[2]["image"], rows[3]["image"]["bytes"] = None, None, b"?"
     make(tmp_path, {"val.tar": tar(members | {"9.txt": "Lone"}), "val.parquet": parquet(rows)})
-    found, problems = usable(tmp_path / "val.tar", tmp_path / "val.parquet")
-    assert found == expected(0, 4, 5)
+    captions, problems = usable(tmp_path / "val.tar", tmp_path / "val.parquet")
+    assert captions == expected(0, 4, 5)
     assert [text.removeprefix(f"{tmp_path}/val.")[:42] for text in problems] == [
         "tar/2.png: 2.txt: 'utf-8' codec can't deco",
         "tar/3.png: 3.txt: is past the limit for a ",
@@ -230,12 +226,21 @@ def test_a_damaged_shard_is_named_and_the_rest_is_used(tmp_path, kind):
     (content, left), suffix = damaged(kind), kind.partition(".")[2]
     make(tmp_path, {kind: content, f"whole.{suffix}": WRITERS[suffix]([6])})
     for paths in ([tmp_path], sorted(tmp_path.iterdir())):
-        found, problems = usable(*paths)
-        assert found == expected(*left, 6)
+        captions, problems = usable(*paths)
+        assert captions == expected(*left, 6)
         assert problems and all(kind in text for text in problems)
     if not left:
         with pytest.raises(CaptionerError, match=kind):
             usable(tmp_path / kind)
+
+
+def test_damage_below_a_pax_header_costs_only_its_own_photo(tmp_path):
+    whole = tar(samples([0]) | {"é.png": PNGS[1]} | samples([2]))  # the accent needs such a header
+    with tarfile.open(fileobj=io.BytesIO(whole)) as archive:
+        start = archive.getmember("é.png").offset_data
+    make(tmp_path, {"a.tar": whole[: start - 512] + b"?" * 512 + whole[start:]})
+    captions, (problem,) = usable(tmp_path)
+    assert captions == expected(0, 2) and "a.tar: is damaged at byte" in problem
 
 
 def test_tars_that_were_joined_are_whole(tmp_path):
@@ -252,8 +257,8 @@ def test_a_shard_that_unpacks_to_too_much_is_not_unpacked(tmp_path, monkeypatch,
         "tar.gz": gzip.compress(tar(samples([0]) | {"1.png": bomb})),
         "parquet": parquet(rows, row_group_size=1, compression="zstd"),
     }
-    found, (problem,) = usable(make(tmp_path, {f"val.{kind}": contents[kind]}))
-    assert found == expected(0) and "past the limit for compressed data" in problem
+    captions, (problem,) = usable(make(tmp_path, {f"val.{kind}": contents[kind]}))
+    assert captions == expected(0) and "past the limit for compressed data" in problem
 
 
 def test_inspect_tells_a_shard_from_a_checkpoint(cli, tmp_path):

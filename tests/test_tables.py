@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from captioner.datasets.readers.layouts import read_datasets
+from captioner.datasets.readers.verdicts import read_verdicts
 from captioner.errors import CaptionerError
 
 PHOTOS = {"images/a.jpg": "", "images/sub/é.jpg": ""}
@@ -46,8 +47,8 @@ SAME = {
 
 
 def rows(folder, content, **hints):
-    found = summary(make(folder, PHOTOS | {"mine.dat": content}), "mine.dat", **hints)
-    return sorted(row for split in found.values() for row in split)
+    splits = summary(make(folder, PHOTOS | {"mine.dat": content}), "mine.dat", **hints)
+    return sorted(row for split in splits.values() for row in split)
 
 
 @pytest.mark.parametrize("name", SAME)
@@ -82,8 +83,8 @@ def test_what_csv_writes_comes_back(tmp_path_factory, captions, separator, quoti
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, quoting=quoting)
     writer.writerows([("image", "caption"), *(("a.jpg", caption) for caption in captions)])
-    found = rows(tmp_path_factory.getbasetemp() / "csv", text.getvalue().encode(encoding))
-    assert found == [("images/a.jpg", *captions)]
+    read = rows(tmp_path_factory.getbasetemp() / "csv", text.getvalue().encode(encoding))
+    assert read == [("images/a.jpg", *captions)]
 
 
 @settings(max_examples=200)
@@ -96,13 +97,13 @@ def test_what_csv_writes_comes_back(tmp_path_factory, captions, separator, quoti
 )
 def test_any_file_gives_its_own_photos_or_a_line_that_names_it(tmp_path_factory, pieces):
     try:
-        found = rows(tmp_path_factory.getbasetemp() / "noise", "".join(pieces))
+        read = rows(tmp_path_factory.getbasetemp() / "noise", "".join(pieces))
     except CaptionerError as error:
         assert "mine.dat" in str(error)
     except ValueError as error:  # from `summary`, of a photo outside the folder
         assert "subpath" in str(error)
     else:
-        assert any(name == "images/a.jpg" for name, *_ in found)
+        assert any(name == "images/a.jpg" for name, *_ in read)
 
 
 def test_quotes_in_a_file_that_quotes_nothing(tmp_path):
@@ -127,8 +128,8 @@ def test_a_split_column_is_followed(tmp_path):
 
 def test_flags_name_the_columns(tmp_path):
     content = "Bild;caption;Größe\na.jpg;no;ja"
-    found = rows(tmp_path, content, image_column="bild", caption_column="Größe")
-    assert found == [("images/a.jpg", "ja")]
+    read = rows(tmp_path, content, image_column="bild", caption_column="Größe")
+    assert read == [("images/a.jpg", "ja")]
 
 
 def test_a_photo_in_another_folder_does_not_stand_in_for_a_missing_one(tmp_path):
@@ -158,3 +159,9 @@ def test_rows_that_lack_a_half_are_reported_by_line(tmp_path):
 def test_what_is_unclear_is_named(tmp_path, content, message):
     with pytest.raises(CaptionerError, match=rf"mine\.dat: .*{message}"):
         rows(tmp_path, content)
+
+
+def test_a_broken_table_of_verdicts_is_named(tmp_path):
+    make(tmp_path, {"judged.csv": 'image,caption,usable\na.jpg,"A dog,yes'})
+    with pytest.raises(CaptionerError, match=r"judged\.csv: line 2: a quote is not closed"):
+        read_verdicts(tmp_path / "judged.csv")

@@ -36,16 +36,16 @@ def saved(folder, name, content):
 
 @pytest.mark.parametrize("name", TABLES)
 def test_a_tables_header_and_ids_are_no_words_of_its_captions(tmp_path, name):
-    found = read_texts([saved(tmp_path, name, TABLES[name])])
-    assert found == [Scene("1", ["a red kite", "a kite, flying"]), Scene("2", ["two mugs"])]
+    scenes = read_texts([saved(tmp_path, name, TABLES[name])])
+    assert scenes == [Scene("1", ["a red kite", "a kite, flying"]), Scene("2", ["two mugs"])]
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv"])
 @pytest.mark.parametrize("header", ["", "Caption\n"])
 def test_a_line_with_commas_and_numbers_is_still_one_caption(tmp_path, name, header):
     lines = ["a sign, text", "1,000 birds", "2 dogs, running", "3只狗,在跑"]
-    found = read_texts([saved(tmp_path, name, header + "\n".join(lines))])
-    assert found == [Scene("", [line]) for line in lines]
+    scenes = read_texts([saved(tmp_path, name, header + "\n".join(lines))])
+    assert scenes == [Scene("", [line]) for line in lines]
 
 
 @pytest.mark.parametrize(

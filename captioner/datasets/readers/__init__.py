@@ -1,1 +1,1 @@
-"""Reading datasets: one file for each layout, and one table of them in layouts.py."""
+"""Reading datasets. A layout is a function `read(file, hints)`, and a row in layouts.py."""

@@ -115,6 +115,16 @@ def _is_list_of_objects(value: Any) -> bool:
 
 
 @contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """For a block whose errors are this file's: each then begins with its path, once."""
+    try:
+        yield
+    except CaptionerError as error:
+        fault = str(error).removeprefix(f"{path}: ")
+        raise type(error)(f"{path}: {fault}") from None
+
+
+@contextmanager
 def expecting(layout: str) -> Iterator[None]:
     """For a block that walks through JSON of a known shape."""
     try:

@@ -1,4 +1,4 @@
-"""Telling which columns of a table hold the photo, the captions and the split."""
+"""A table, and telling which of its columns hold the photo, the captions and the split."""
 
 import re
 import sys
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from captioner.config import MAX_CHARACTERS
 from captioner.datasets.dataset import SPLIT_NAMES, Hints, Notes
 from captioner.errors import CaptionerError, UsageError
+from captioner.photos.finding import SUFFIXES
 
 _PHOTO = re.compile(r"(image|img|photo|picture|file)s?(file)?(name|path|id)?|(name|path|id)")
 _CAPTION = re.compile(
@@ -15,6 +16,13 @@ _CAPTION = re.compile(
 )
 _SPLIT = re.compile(r"split|set|subset")
 _NOTES = ("style", "kind", "tags")
+
+Cell = str | list[str]  # JSON may give a photo's captions as a list
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[tuple[str, Sequence[Cell]]]  # each with its place, such as "line 7"
 
 
 class Columns(NamedTuple):
@@ -26,6 +34,16 @@ class Columns(NamedTuple):
 def plain(name: str) -> str:
     """`File Name`, `file_name` and `filename` are one name."""
     return re.sub(r"[\W_]", "", name.casefold())
+
+
+def plain_header(hints: Hints) -> list[str]:
+    """For rows of a photo and a caption that come with none."""
+    return [hints.image_column or "image", hints.caption_column or "caption"]
+
+
+def is_photo(cell: str) -> bool:
+    """Flickr8k's token file numbers a photo's captions: `dog.jpg#0`."""
+    return re.sub(r"#\d+$", "", cell).lower().endswith(SUFFIXES)
 
 
 def candidates(header: Sequence[str], hints: Hints) -> Columns | None:
@@ -54,20 +72,21 @@ def of_notes(header: Sequence[str]) -> dict[str, int]:
 def notes(cells: Mapping[str, Any], captions: Sequence[str]) -> Notes:
     """From a row's cells under `of_notes`. Tags are a list, or parted by commas or semicolons."""
     style, kind, tags = (",".join(texts(cells.get(name))).lower() for name in _NOTES)
-    each = (" ".join(tag.split()) for tag in re.split("[,;]", tags))
-    return Notes(kind, tuple(filter(None, each)), tuple((c, style) for c in captions if style))
+    tidy_tags = (" ".join(tag.split()) for tag in re.split("[,;]", tags))
+    styles = tuple((caption, style) for caption in captions if style)
+    return Notes(kind, tuple(filter(None, tidy_tags)), styles)
 
 
-def _matching(header: Sequence[str], given: str | None, usual: re.Pattern[str]) -> list[int]:
-    pattern = re.compile(re.escape(plain(given))) if given else usual
+def _matching(header: Sequence[str], chosen: str | None, usual: re.Pattern[str]) -> list[int]:
+    pattern = re.compile(re.escape(plain(chosen))) if chosen else usual
     return [i for i, name in enumerate(header) if pattern.fullmatch(plain(name))]
 
 
-def texts(value: Any) -> list[str]:
+def texts(cell: Any) -> list[str]:
     """The captions in a cell: a text, an object such as {"raw": …}, or a list of either."""
-    items = value if isinstance(value, list) else [value]
-    found = (_text_in(item) if isinstance(item, dict) else item for item in items)
-    return [text.strip() for text in found if isinstance(text, str) and text.strip()]
+    entries = cell if isinstance(cell, list) else [cell]
+    unwrapped = (_text_in(entry) if isinstance(entry, dict) else entry for entry in entries)
+    return [text.strip() for text in unwrapped if isinstance(text, str) and text.strip()]
 
 
 def clipped(captions: Iterable[str]) -> tuple[str, ...]:
@@ -75,8 +94,8 @@ def clipped(captions: Iterable[str]) -> tuple[str, ...]:
     return tuple(sys.intern(text[: MAX_CHARACTERS + 1]) for text in captions)
 
 
-def _text_in(item: dict[str, Any]) -> Any:
-    return item.get("raw") or item.get("caption") or item.get("text")
+def _text_in(entry: dict[str, Any]) -> Any:
+    return entry.get("raw") or entry.get("caption") or entry.get("text")
 
 
 def split_in(cell: str, place: str) -> str | None:

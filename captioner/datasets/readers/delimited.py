@@ -1,15 +1,21 @@
-"""Text as spreadsheets, pandas and people save it, cut into a header and rows."""
+"""Text as spreadsheets, pandas and people save it, cut into a header and rows.
+
+The `csv` module does the cutting, but no sniffer says how, as they go by the text's shape alone:
+`csv.Sniffer` takes the commas of captions for separators, and clevercsv takes the quotes of some
+valid files for text. We know more: what the columns are called, and which cells name real photos.
+"""
 
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
 
 from captioner.datasets.dataset import Hints
 from captioner.datasets.readers import columns
 from captioner.datasets.readers.caption_file import TITLE_ROWS
+from captioner.datasets.readers.columns import Table, is_photo, plain_header
 from captioner.errors import CaptionerError
 from captioner.files import MAX_TEXT_BYTES
 from captioner.photos.finding import SUFFIXES
@@ -19,44 +25,19 @@ _SUFFIX = f"(?i:{'|'.join(map(re.escape, SUFFIXES))})"
 # A photo's name and the spaces after it, on a line with no tab.
 _SPACED = re.compile(rf"^(?!.*\t) *+(\S+#\d+|[^,;|\n]+?{_SUFFIX}(?:#\d+)?)[ \xa0]+", re.MULTILINE)
 
-Cell = str | list[str]  # JSON may give a photo's captions as a list
-
-
-class Table(NamedTuple):
-    header: list[str]
-    rows: list[tuple[str, Sequence[Cell]]]  # each with its place, such as "line 7"
-
-
-def from_records(records: Sequence[tuple[str, Any]]) -> Table:
-    """JSON objects, whose keys are the columns."""
-    if not records:
-        raise CaptionerError("holds no captions")
-    for place, record in records:
-        if not isinstance(record, dict):
-            raise CaptionerError(f"{place} is not a JSON object")
-    header = list({key: None for _, record in records[:TITLE_ROWS] for key in record})
-
-    def cell(value: Any) -> Cell:
-        if isinstance(value, list):
-            return columns.texts(value)
-        if isinstance(value, float) and value.is_integer():  # as pandas writes ids that have gaps
-            value = int(value)
-        return str(value).strip() if isinstance(value, str | int) else ""
-
-    return Table(header, [(at, [cell(record.get(k)) for k in header]) for at, record in records])
-
 
 def from_delimited(text: str, hints: Hints, exists: Callable[[str], bool]) -> Table:
     """The separator is the one under which a header, or else a photo and a caption, comes first.
 
     `exists` says whether there is a photo of some name.
     """
+    under = partial(table_under, hints=hints, exists=exists)
     top = list(islice(io.StringIO(text), TITLE_ROWS))
     for number, line in enumerate(top):
         for separator in SEPARATORS:
             cells = cells_of(line, separator)
             if columns.candidates(cells, hints):
-                return table_under(text, separator, cells, number + 1, hints, exists)
+                return under(text, separator, cells, skip=number + 1)
         if any(is_photo(cell) for s in SEPARATORS for cell in cells_of(line, s)):
             break  # the data has begun
     filled = [line for line in top if line.strip(SEPARATORS + " \n")]
@@ -66,25 +47,13 @@ def from_delimited(text: str, hints: Hints, exists: Callable[[str], bool]) -> Ta
         name, *rest = cells_of(filled[0], separator)
         if is_photo(name) and len(rest) == 1:
             text = _SPACED.sub("\\1\t", text) if separator == "\t" else text
-            return table_under(text, separator, plain_header(hints), 0, hints, exists)
+            return under(text, separator, plain_header(hints), skip=0)
     # A token file with spaces for its tabs, perhaps under a header of two words.
     headed = len(words := filled[0].split()) == 2 and columns.candidates(words, hints)
     if any(map(_SPACED.match, filled[1:2] if headed else filled[:1])):
         skip = top.index(filled[0]) + 1 if headed else 0
-        return table_under(
-            _SPACED.sub("\\1\t", text), "\t", plain_header(hints), skip, hints, exists
-        )
+        return under(_SPACED.sub("\\1\t", text), "\t", plain_header(hints), skip=skip)
     raise columns.not_found(max((cells_of(filled[0], s) for s in SEPARATORS), key=len))
-
-
-def plain_header(hints: Hints) -> list[str]:
-    """For rows of a photo and a caption that come with none."""
-    return [hints.image_column or "image", hints.caption_column or "caption"]
-
-
-def is_photo(cell: str) -> bool:
-    """Flickr8k's token file numbers a photo's captions: `dog.jpg#0`."""
-    return re.sub(r"#\d+$", "", cell).lower().endswith(SUFFIXES)
 
 
 def cells_of(line: str, separator: str) -> list[str]:
@@ -100,6 +69,7 @@ def table_under(
     hints: Hints,
     exists: Callable[[str], bool],
 ) -> Table:
+    """The rows that follow the first `skip` lines, each as wide as the header."""
     while not header[-1]:
         header = header[:-1]
     rows = _rows(_quote_plain_cells(text, separator, len(header), exists), separator, skip)
@@ -146,15 +116,15 @@ def _quote_plain_cells(text: str, separator: str, width: int, exists: Callable[[
         names = (cell for cell in cells[1:-1] if bare or is_photo(cell))
         return all(line.count(separator) >= width - 1 for line in lines) and any(map(exists, names))
 
-    parts, done, start = [], 0, 0
+    pieces, done, start = [], 0, 0
     while cell := opening.search(text, start):
         closed = quoted.match(text, cell.start(1))
         if holds_rows(closed) if closed else lax:
-            parts += [text[done : cell.start()], '"', cell[1].replace('"', '""'), '"']
+            pieces += [text[done : cell.start()], '"', cell[1].replace('"', '""'), '"']
             done = start = cell.end()
         else:
             start = (closed or cell).end()
-    return "".join([*parts, text[done:]])
+    return "".join([*pieces, text[done:]])
 
 
 def _rows(text: str, separator: str, skip: int) -> Iterator[tuple[int, list[str]]]:
@@ -166,7 +136,7 @@ def _rows(text: str, separator: str, skip: int) -> Iterator[tuple[int, list[str]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
     line = skip + 1
     # The limit is the whole program's. The checks name a caption that is too long.
-    theirs = csv.field_size_limit(MAX_TEXT_BYTES)
+    former_limit = csv.field_size_limit(MAX_TEXT_BYTES)
     try:
         for cells in reader:
             yield line, cells
@@ -174,4 +144,4 @@ def _rows(text: str, separator: str, skip: int) -> Iterator[tuple[int, list[str]
     except csv.Error as error:
         raise CaptionerError(f"line {line}: a quote is not closed, or stray ({error})") from None
     finally:
-        csv.field_size_limit(theirs)
+        csv.field_size_limit(former_limit)

@@ -23,13 +23,13 @@ Choice = Callable[[Path, list[str], Fits], list[str]]
 
 def listing(folder: Path) -> list[str]:
     """The paths of the files that are not photos, nor hidden."""
-    found = []
+    paths = []
     for parent, folders, names in os.walk(folder, followlinks=True):
-        parts = Path(parent).relative_to(folder).parts
-        folders[:] = [name for name in folders if name[0] != "." and len(parts) < DEPTH - 1]
+        steps = Path(parent).relative_to(folder).parts
+        folders[:] = [name for name in folders if name[0] != "." and len(steps) < DEPTH - 1]
         visible = (name for name in names if not name.startswith((".", "~$")))
-        found += ["/".join((*parts, n)) for n in visible if not n.lower().endswith(SUFFIXES)]
-    return sorted(found)
+        paths += ["/".join((*steps, n)) for n in visible if not n.lower().endswith(SUFFIXES)]
+    return sorted(paths)
 
 
 def only_one(folder: Path, names: list[str], fits: Fits) -> list[str]:
@@ -49,7 +49,10 @@ def by_split(folder: Path, names: list[str], fits: Fits) -> list[str]:
     """All of them, unless only some belong to a split."""
     named = [name for name in names if CaptionFile(folder / name, folder).split]
     # `english/train-0.parquet` and `german/train-0.parquet` are two datasets.
-    above = {(*takewhile(lambda p: not split_named_in(p), n.split("/")[:-1]),) for n in named}
+    above = {
+        tuple(takewhile(lambda step: not split_named_in(step), name.split("/")[:-1]))
+        for name in named
+    }
     if len(above) > 1:
         raise _several(folder, named)
     if named and (others := sorted({*names} - {*named})):
@@ -61,11 +64,11 @@ def with_photos(folder: Path, names: list[str], fits: Fits) -> list[str]:
     """The one whose photos are there, as Karpathy's three files come together."""
     if len(names) == 1:
         return names
-    found = [*filter(fits, names)] if len(names) <= MAX_TRIED else []
-    if len(found) != 1:
-        raise _several(folder, found or names)
-    log.info("%s: reading %s, and not %s", folder, found[0], _some(sorted({*names} - {*found})))
-    return found
+    fitting = [*filter(fits, names)] if len(names) <= MAX_TRIED else []
+    if len(fitting) != 1:
+        raise _several(folder, fitting or names)
+    log.info("%s: reading %s, and not %s", folder, fitting[0], _some(sorted({*names} - {*fitting})))
+    return fitting
 
 
 def _several(folder: Path, names: list[str]) -> CaptionerError:

@@ -5,35 +5,42 @@ import logging
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from captioner.datasets.dataset import Dataset, Hints
 from captioner.datasets.readers import columns, tables
 from captioner.datasets.readers.caption_file import CaptionFile, expecting
-from captioner.datasets.readers.delimited import Table, from_delimited, is_photo
+from captioner.datasets.readers.columns import Table, is_photo
+from captioner.datasets.readers.delimited import from_delimited
 from captioner.datasets.readers.locating import Locator
 
 log = logging.getLogger(__name__)
 
-Task = tuple[str, dict[str, Any], dict[str, list[str]]]  # a place, its data, and texts by field
+
+class Task(NamedTuple):
+    place: str
+    data: dict[str, Any]  # what the annotators were shown
+    texts: dict[str, list[str]]  # what they wrote, by field
 
 
 @expecting("not a Label Studio export")
 def read(file: CaptionFile, hints: Hints) -> Dataset | None:
     annotated = {"annotations", "completions"}.intersection(file.keys)
-    whole = annotated and "data" in file.keys and not columns.of_photos(_own_keys(file), hints)
+    whole = annotated and "data" in file.keys and not columns.of_photos(_keys_but_id(file), hints)
     names = file.keys or re.findall(r"\w+", file.text[:10_000].partition("\n")[0])
     if not (whole or {"annotation_id", "annotator"} <= set(names)):
         return None
     locator = tables.locator_for(file, hints)
     if whole:
-        tasks: list[Task] = [(at, task["data"], _written(task)) for at, task in file.records]
+        tasks = [Task(place, task["data"], _written(task)) for place, task in file.records]
     else:
         rows = file.records or _csv_rows(file, hints, names, locator)
-        tasks = [(at, row, {key: _flat(value) for key, value in row.items()}) for at, row in rows]
+        tasks = [
+            Task(place, row, {key: _flat(cell) for key, cell in row.items()}) for place, row in rows
+        ]
 
-    fields = list({field: None for *_, texts in tasks for field in texts})
+    fields = list({field: None for task in tasks for field in task.texts})
     chosen = [fields[i] for i in columns.of_captions(fields, hints)]
     if not chosen and len(fields) > (not hints.caption_column):
         raise columns.not_found(fields)
@@ -49,7 +56,7 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
     return tables.from_table(table, "label-studio", file, Hints(hints.images))
 
 
-def _own_keys(file: CaptionFile) -> list[str]:
+def _keys_but_id(file: CaptionFile) -> list[str]:
     """A table that happens to have an export's columns also has one for its photos."""
     return [key for key in file.keys if key != "id"]
 
@@ -74,19 +81,19 @@ def _csv_rows(
     return [(place, dict(zip(header, cells, strict=True))) for place, cells in rows]
 
 
-def _flat(value: Any) -> list[str]:
+def _flat(cell: Any) -> list[str]:
     """Several texts come as a list or as {"text": […]}, which CSV writes as JSON."""
-    if isinstance(value, str) and value.startswith(('["', '{"')):
+    if isinstance(cell, str) and cell.startswith(('["', '{"')):
         with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    return columns.texts(value.get("text") if isinstance(value, dict) else value)
+            cell = json.loads(cell)
+    return columns.texts(cell.get("text") if isinstance(cell, dict) else cell)
 
 
 def _photo(data: dict[str, Any], hints: Hints, locator: Locator) -> str:
     keys = list(data)
     likely = [keys[i] for i in columns.of_photos(keys, hints)]
-    given = (data[key] for key in likely + ([] if hints.image_column else keys))
-    names = [_path_in(address) for address in given if isinstance(address, str)]
+    addresses = (data[key] for key in likely + ([] if hints.image_column else keys))
+    names = [_path_in(address) for address in addresses if isinstance(address, str)]
     name = next(filter(is_photo, names), names[0] if names and likely else "")
     # An upload's name gains eight digits, and loses its spaces.
     upload = re.fullmatch(r"(.*/upload/(?:\d+/)?[0-9a-f]{8})-([^/]+)", name)

@@ -12,21 +12,17 @@ from typing import NamedTuple
 
 from captioner.datasets.dataset import SPLIT_NAMES, SPLITS, Dataset, Hints, Photo, tails
 from captioner.datasets.readers import (
-    by_name,
-    coco,
-    flickr8k,
     folders,
-    karpathy,
     label_studio,
     llava,
     parquet,
+    published,
     sidecars,
     tables,
-    textcaps,
     webdataset,
     workbook,
 )
-from captioner.datasets.readers.caption_file import CaptionFile
+from captioner.datasets.readers.caption_file import CaptionFile, naming
 from captioner.errors import CaptionerError
 
 log = logging.getLogger(__name__)
@@ -56,15 +52,24 @@ LAYOUTS = [
     Layout(parquet.read, r".*-\d{5}-of-\d{5}[^/]*\.parquet", folders.by_split, turn=6),
     Layout(parquet.read, r".*\.parquet", folders.by_split, turn=9),  # tars have these beside them
     Layout(workbook.read, r"(captions|metadata)\.xlsx", turn=6),
-    Layout(flickr8k.read, r"(flickr8k_text/)?flickr8k\.token\.txt"),
-    Layout(coco.read, r"(annotations/)?captions_\w+\.json", folders.of_one_year, turn=1),
-    Layout(coco.read, rf"(annotations/)?{_SPLIT}\.json", folders.by_split, 7, r"eval\w*\.json"),
-    Layout(karpathy.read, _KARPATHY, folders.with_photos),  # its split overrides COCO's own
-    Layout(karpathy.read, rf"[^/]+/{_KARPATHY}|dataset\.json", folders.with_photos, turn=7),
-    Layout(textcaps.read, r"(.*/)?textcaps_[^/]+\.json", folders.of_one_year, turn=7),
+    Layout(published.read_flickr8k, r"(flickr8k_text/)?flickr8k\.token\.txt"),
+    Layout(published.read_coco, r"(annotations/)?captions_\w+\.json", folders.of_one_year, turn=1),
+    Layout(
+        published.read_coco,
+        rf"(annotations/)?{_SPLIT}\.json",
+        folders.by_split,
+        turn=7,
+        beside=r"eval\w*\.json",
+    ),
+    # Karpathy's split overrides COCO's own.
+    Layout(published.read_karpathy, _KARPATHY, folders.with_photos),
+    Layout(
+        published.read_karpathy, rf"[^/]+/{_KARPATHY}|dataset\.json", folders.with_photos, turn=7
+    ),
+    Layout(published.read_textcaps, r"(.*/)?textcaps_[^/]+\.json", folders.of_one_year, turn=7),
     Layout(label_studio.read),
     Layout(llava.read),
-    Layout(by_name.read),
+    Layout(tables.read_by_name),
     Layout(
         tables.read,
         rf"{_SPLIT}(/metadata)?{_TABLE}",
@@ -100,7 +105,7 @@ def read_datasets(
         dataset.photos = [p for split in SPLITS for p in dataset.split(split)[: limit or None]]
         joined.add(dataset)
     _refuse_empty(joined)
-    joined.photos = _with_own_ids(joined.photos)
+    joined.photos = _with_distinct_ids(joined.photos)
     return joined
 
 
@@ -130,11 +135,8 @@ def _read_files(files: list[CaptionFile], hints: Hints) -> Dataset:
     dataset = Dataset()
     while files:
         file = files.pop(0)  # so that its text is freed before the next is read
-        try:
+        with naming(file.path):
             dataset.add(next(filter(None, (layout.read(file, hints) for layout in LAYOUTS))))
-        except CaptionerError as error:
-            cause = str(error).removeprefix(f"{file.path}: ")
-            raise type(error)(f"{file.path}: {cause}") from None
     return dataset
 
 
@@ -166,7 +168,7 @@ def _has_photos(dataset: Dataset) -> bool:
     return any(photo.packed or os.path.isfile(photo.path) for photo in dataset.photos)
 
 
-def _with_own_ids(photos: list[Photo]) -> list[Photo]:
+def _with_distinct_ids(photos: list[Photo]) -> list[Photo]:
     """Photos of one split that share an id are called by as much of their paths as differs."""
     firsts: dict[str, dict[int | str, Path]] = {split: {} for split in SPLITS}
     shared = {(p.split, p.id) for p in photos if firsts[p.split].setdefault(p.id, p.path) != p.path}

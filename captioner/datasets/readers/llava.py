@@ -5,7 +5,7 @@ from typing import Any
 from captioner.datasets.dataset import Dataset, Hints
 from captioner.datasets.readers import columns, tables
 from captioner.datasets.readers.caption_file import CaptionFile, expecting
-from captioner.datasets.readers.delimited import Table
+from captioner.datasets.readers.columns import Table
 
 TURNS = ("conversations", "conversation", "messages")
 
@@ -17,8 +17,8 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
         return None
     table = Table(["image", "caption", "split"], [])
     for place, record in file.records:
-        given = record.get(hints.image_column or "image") or record.get("images")
-        names = columns.texts(given) or _photos_in(record.get(key))
+        images = record.get(hints.image_column or "image") or record.get("images")
+        names = columns.texts(images) or _photos_in(record.get(key))
         photo = names[0] if len(names) == 1 else ""  # what is said of several is no one's caption
         table.rows.append((place, [photo, answer(record.get(key)), str(record.get("split") or "")]))
     return tables.from_table(table, "llava", file, Hints(hints.images))
@@ -26,10 +26,10 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
 
 def caption_keys(keys: list[str], hints: Hints) -> list[str]:
     """Those of a shard's columns that hold the captions, which may be in a conversation."""
-    found = [keys[i] for i in columns.of_captions(keys, hints)]
-    columns.refuse_rival_captions(found)
+    likely = [keys[i] for i in columns.of_captions(keys, hints)]
+    columns.refuse_rival_captions(likely)
     others = () if hints.caption_column else ("txt", "sentences_raw", *TURNS)
-    return found or [key for key in others if key in keys][:1]
+    return likely or [key for key in others if key in keys][:1]
 
 
 def captions(key: str, value: Any) -> list[str]:
@@ -40,8 +40,8 @@ def answer(turns: Any) -> str:
     """The assistant's first reply. Later ones answer further questions, and describe nothing."""
     for turn in _objects(turns):
         if (turn.get("from") or turn.get("role")) in ("gpt", "assistant", "model"):
-            parts = columns.texts(turn.get("value") or turn.get("content"))
-            return " ".join(parts).replace("<image>", "").strip()
+            texts = columns.texts(turn.get("value") or turn.get("content"))
+            return " ".join(texts).replace("<image>", "").strip()
     return ""
 
 

@@ -39,11 +39,11 @@ class Locator:
         """
         self._listings: dict[Path, dict[str, list[str]]] = {}
         self._origins: dict[Path, str] = {}
-        self._given = images is not None
+        self._user_named_folder = images is not None
         base = images or root
-        found = self._inside(base, folders)
-        self._roots = [*found, base] if folders else [base, *found]
-        self._likeliest = found[0] if found else base
+        likely = self._inside(base, folders)
+        self._roots = [*likely, base] if folders else [base, *likely]
+        self._likeliest = likely[0] if likely else base
         if within and within != root and not images:
             self.also(within, folders)
 
@@ -57,7 +57,7 @@ class Locator:
                 return root / name
         parts = [part for part in re.split(r"[\\/]", name) if part not in ("", ".")]
         # A path from another machine, or into a moved folder, is right only towards its end.
-        foreign = self._given or bool(PureWindowsPath(name).anchor)
+        foreign = self._user_named_folder or bool(PureWindowsPath(name).anchor)
         for first in range(len(parts) if foreign else 1):
             for root in self._roots:
                 if (path := self._walk(root, parts[first:])) and os.path.isfile(path):

@@ -50,7 +50,8 @@ def _rows(text: str) -> list[tuple[int, list[str]]]:
         cells = [cell.strip() for cell in row]
         while cells and not cells[-1]:
             cells.pop()
-        rows += [(reader.line_num, cells)] * bool(cells)
+        if cells:
+            rows.append((reader.line_num, cells))
     return rows
 
 

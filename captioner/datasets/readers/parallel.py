@@ -25,9 +25,9 @@ class Pair(NamedTuple):
 def read_pairs(paths: Sequence[Path], config: DataConfig) -> dict[str, list[Pair]]:
     """Each split's pairs, as written. `config` has the languages and the limit."""
     splits: dict[str, list[Pair]] = {split: [] for split in SPLITS}
-    found = _find_files(paths, config.source, config.target)
-    named = {split_named_in(source.stem) for source, _ in found}
-    for source, target in found:
+    aligned = _find_files(paths, config.source, config.target)
+    named = {split_named_in(source.stem) for source, _ in aligned}
+    for source, target in aligned:
         split = split_named_in(source.stem) or "train"
         for pair in _read(source, target):
             short = split == "train" and not named >= {"val", "test"}
@@ -47,10 +47,10 @@ def _find_files(paths: Sequence[Path], source: str, target: str) -> list[tuple[P
     stems: dict[Path, None] = {}
     for path in paths:
         files = sorted(path.iterdir()) if path.is_dir() else [path]
-        own = [f.with_suffix("") for f in files if f.name.endswith(endings) and f.name[0] != "."]
-        if path.is_dir() and not own:
+        named = [f.with_suffix("") for f in files if f.name.endswith(endings) and f.name[0] != "."]
+        if path.is_dir() and not named:
             raise CaptionerError(f"{path}: holds no files named like train{' and '.join(endings)}")
-        stems |= dict.fromkeys(own or [path])
+        stems |= dict.fromkeys(named or [path])
     return [(Path(f"{stem}{endings[0]}"), Path(f"{stem}{endings[1]}")) for stem in stems]
 
 
@@ -72,7 +72,10 @@ def _read(source: Path, target: Path) -> list[Pair]:
     if bad:
         log.warning(
             "%s: left out %d pairs with a side that is empty or past %d words, first at line %d",
-            *(name_all([source, target]), len(bad), MAX_WORDS, bad[0]),
+            name_all([source, target]),
+            len(bad),
+            MAX_WORDS,
+            bad[0],
         )
     left_out = set(bad)
     return [pair for number, pair in enumerate(pairs, 1) if number not in left_out]

@@ -30,15 +30,15 @@ def group_starts(file: Any) -> list[int]:
 
 def chunks(file: Any, group: int) -> list[Any]:
     """What the footer says of each column of a row group."""
-    own = file.metadata.row_group(group)
-    return [own.column(i) for i in range(own.num_columns)]
+    footer = file.metadata.row_group(group)
+    return [footer.column(i) for i in range(footer.num_columns)]
 
 
 def rows(file: Any, group: int, names: Sequence[str], size: int) -> Iterator[tuple[Any, int]]:
     """Each row of a row group, as a batch of `size` and a place in it. Many are only passed."""
-    own = chunks(file, group)
-    if any(grows_too_much(c.total_compressed_size, c.total_uncompressed_size) for c in own):
-        raise CaptionerError(f"the row group {PAST_GROWTH}")
+    for chunk in chunks(file, group):
+        if grows_too_much(chunk.total_compressed_size, chunk.total_uncompressed_size):
+            raise CaptionerError(f"the row group {PAST_GROWTH}")
     for batch in file.iter_batches(size, [group], names, use_threads=False):
         yield from ((batch, i) for i in range(batch.num_rows))
 
@@ -67,8 +67,8 @@ class _Cursor:
     def read(self, photo: Packed) -> bytes:
         group = bisect_right(self.starts, photo.start) - 1
         if group != self.group or photo.start < self.row:
-            own = next(c for c in chunks(self.file, group) if c.path_in_schema == self.column)
-            check_photo_size(own.total_uncompressed_size // own.num_values)
+            chunk = next(c for c in chunks(self.file, group) if c.path_in_schema == self.column)
+            check_photo_size(chunk.total_uncompressed_size // chunk.num_values)
             self.rows, self.fault = rows(self.file, group, [self.column], size=1), ""
             self.group, self.row = group, self.starts[group] - 1
         try:

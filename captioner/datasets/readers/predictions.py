@@ -21,13 +21,13 @@ def predictions_for(
     A photo is named by its path or the end of it, by its name without the suffix, or by its id.
     """
     if isinstance(source, Mapping):
-        name, given = "predictions", [(Path(str(key)), text) for key, text in source.items()]
+        name, predicted = "predictions", [(Path(str(key)), text) for key, text in source.items()]
     else:
-        name, found = os.fspath(source), read_captions(Path(source), Hints(hints.images)).photos
-        given = [(photo.path, photo.captions[0]) for photo in found if photo.captions]
-    by_path = {os.path.realpath(path): text for path, text in given}
+        name, captioned = os.fspath(source), read_captions(Path(source), Hints(hints.images)).photos
+        predicted = [(photo.path, photo.captions[0]) for photo in captioned if photo.captions]
+    by_path = {os.path.realpath(path): text for path, text in predicted}
     by_name: dict[str, list[tuple[Path, str]]] = defaultdict(list)
-    for path, text in given:
+    for path, text in predicted:
         if not (isinstance(text, str) and len(text) <= MAX_CHARACTERS):
             limit = f"{MAX_CHARACTERS:,} characters"
             raise CaptionerError(
@@ -51,8 +51,9 @@ def predictions_for(
         key = next((key for key in _names(photo) if key in by_name), None)
         if key is None:
             return None
-        own = [key] if namesakes[key] == 1 else []
-        for tail in (*own, *(tail for tail in tails(photo.path) if shared_tails[tail] == 1)):
+        unshared = [key] if namesakes[key] == 1 else []
+        unshared += [tail for tail in tails(photo.path) if shared_tails[tail] == 1]
+        for tail in unshared:
             if len(texts := by_tail(key).get(tail, ())) == 1:
                 return min(texts)
         raise CaptionerError(f"{name}: several photos are called {key}; give their whole paths")

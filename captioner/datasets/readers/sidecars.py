@@ -16,7 +16,7 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
     folder, dataset, rivals = file.path, Dataset(["sidecar"]), 0
     suffixes = (".caption", ".txt") if hints.caption_column == "caption" else (".txt", ".caption")
     for photo in find_photos(folder):
-        sidecars = [found for suffix in suffixes if (found := _beside(photo, suffix))]
+        sidecars = [sidecar for suffix in suffixes if (sidecar := _beside(photo, suffix))]
         rivals += len(sidecars) > 1
         try:
             if not sidecars:
@@ -31,7 +31,8 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
         log.warning(
             "%s: %d photos have both a .txt and a .caption; the .txt is read, "
             "unless you give --caption-column caption",
-            *(folder, rivals),
+            folder,
+            rivals,
         )
     return dataset if dataset.photos else None
 

@@ -1,15 +1,20 @@
-"""Tables that pair a photo's name with its captions: CSV, TSV, JSON Lines and JSON lists."""
+"""Tables that pair a photo's name with its captions: CSV, TSV, JSON Lines and plain JSON."""
 
 import os
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from json import JSONDecoder
 from pathlib import Path
+from typing import Any
 
 from captioner.datasets.dataset import Dataset, Hints, Notes, Photo, Problem, split_by_name
 from captioner.datasets.readers import columns
-from captioner.datasets.readers.caption_file import CaptionFile
-from captioner.datasets.readers.delimited import Table, from_delimited, from_records
+from captioner.datasets.readers.caption_file import TITLE_ROWS, CaptionFile
+from captioner.datasets.readers.columns import Cell, Table, is_photo, plain_header
+from captioner.datasets.readers.delimited import from_delimited
 from captioner.datasets.readers.locating import Locator
+from captioner.errors import CaptionerError
 
 SAMPLE = 50  # rows that decide which column names the photos
 
@@ -20,6 +25,39 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
     if file.path.is_dir():
         return None
     return with_photos(*read_captions(file, hints, locator_for(file, hints)))
+
+
+def read_by_name(file: CaptionFile, hints: Hints) -> Dataset | None:
+    """JSON whose keys are the photos: `{"dog.jpg": "A dog"}`, or kohya's `{"dog": {…}}`."""
+    if not file.json or file.records is not file.json or not _keys_are_photos(file, hints):
+        return None
+    photo, caption = plain_header(hints)
+    records = []
+    for name, entry in _entries(file):
+        cells = entry if isinstance(entry, dict) else {caption: entry}
+        records.append((f"the entry {name!r}", {photo: name} | cells))
+    return from_table(from_records(records), "json", file, hints)
+
+
+def from_records(records: Sequence[tuple[str, Any]]) -> Table:
+    """JSON objects, whose keys are the columns."""
+    if not records:
+        raise CaptionerError("holds no captions")
+    for place, record in records:
+        if not isinstance(record, dict):
+            raise CaptionerError(f"{place} is not a JSON object")
+    header = list({key: None for _, record in records[:TITLE_ROWS] for key in record})
+
+    def cell(value: Any) -> Cell:
+        if isinstance(value, list):
+            return columns.texts(value)
+        if isinstance(value, float) and value.is_integer():  # as pandas writes ids that have gaps
+            value = int(value)
+        return str(value).strip() if isinstance(value, str | int) else ""
+
+    return Table(
+        header, [(place, [cell(record.get(key)) for key in header]) for place, record in records]
+    )
 
 
 def from_table(table: Table, layout: str, file: CaptionFile, hints: Hints) -> Dataset:
@@ -35,8 +73,8 @@ def locator_for(file: CaptionFile, hints: Hints) -> Locator:
 
 
 def with_photos(dataset: Dataset, captions: Captions) -> Dataset:
-    for (photo, given), texts in captions.items():
-        split, notes = given or split_by_name(photo), dataset.notes.get(photo, Notes())
+    for (photo, stated_split), texts in captions.items():
+        split, notes = stated_split or split_by_name(photo), dataset.notes.get(photo, Notes())
         dataset.photos.append(Photo(photo, tuple(texts), split, photo.name, notes=notes))
     return dataset
 
@@ -51,11 +89,11 @@ def read_captions(file: CaptionFile, hints: Hints, locator: Locator) -> tuple[Da
 def _captions(
     table: Table, layout: str, file: CaptionFile, hints: Hints, locator: Locator
 ) -> tuple[Dataset, Captions]:
-    found = columns.candidates(table.header, hints)
-    if not found:
+    roles = columns.candidates(table.header, hints)
+    if not roles:
         raise columns.not_found(table.header)
-    columns.refuse_rival_captions([table.header[i] for i in found.captions])
-    photo_column = _photo_column(table, found.photos, locator)
+    columns.refuse_rival_captions([table.header[i] for i in roles.captions])
+    photo_column = _photo_column(table, roles.photos, locator)
 
     dataset, noted = Dataset([layout]), columns.of_notes(table.header)
     is_review = "listed_as" in table.header and not hints.images
@@ -63,7 +101,7 @@ def _captions(
     captions: Captions = defaultdict(list)
     for place, cells in table.rows:
         name = re.sub(r"(?<=\w)#\d+$", "", str(cells[photo_column]))
-        texts = [text for i in found.captions for text in columns.texts(cells[i])]
+        texts = [text for i in roles.captions for text in columns.texts(cells[i])]
         if not (name and texts):
             lack = "caption" if name else "photo"
             dataset.problems.append(Problem("row", f"{file.path}: {place} has no {lack}"))
@@ -72,11 +110,11 @@ def _captions(
             # A review's paths are exact. If a photo has left its folder, a namesake is not it.
             is_exact = is_review and os.path.isabs(name) and os.path.isdir(os.path.dirname(name))
             paths[name] = Path(name) if is_exact else locator.find(name)
-        split = columns.split_in("" if found.split is None else str(cells[found.split]), place)
+        split = columns.split_in("" if roles.split is None else str(cells[roles.split]), place)
         captions[paths[name], split or file.split] += texts
         if noted:
-            own = columns.notes({key: cells[i] for key, i in noted.items()}, texts)
-            dataset.notes[paths[name]] = dataset.notes.get(paths[name], Notes()).joined(own)
+            notes = columns.notes({key: cells[i] for key, i in noted.items()}, texts)
+            dataset.notes[paths[name]] = dataset.notes.get(paths[name], Notes()).joined(notes)
     return dataset, captions
 
 
@@ -94,3 +132,25 @@ def _photo_column(table: Table, candidates: list[int], locator: Locator) -> int:
         names = [table.header[i] for i in sorted([best, *rivals])]
         raise columns.ambiguous(names, "photos", "--image-column")
     return best
+
+
+def _keys_are_photos(file: CaptionFile, hints: Hints) -> bool:
+    """One object may also be a table of one row."""
+    first = file.json[0][1]
+    if not file.keys or columns.candidates(file.keys, hints):
+        return False
+    if len(file.json) > 1 or any(map(is_photo, file.keys)):
+        return any(map(is_photo, file.keys))
+    return not any(isinstance(value, str) and is_photo(value) for value in first.values())
+
+
+def _entries(file: CaptionFile) -> list[tuple[str, Any]]:
+    """A dict would keep only the last of a photo's entries."""
+    latest: list[tuple[str, Any]] = []
+
+    def remember(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        latest[:] = pairs  # the outermost object ends last
+        return dict(pairs)
+
+    values = file.decoded(JSONDecoder(object_pairs_hook=remember))
+    return [pair for _, value in values if isinstance(value, dict) for pair in latest]

@@ -1,4 +1,9 @@
-"""Going through a tar once, from front to back, and on past any damage."""
+"""Going through a tar once, from front to back, and on past any damage.
+
+`tarfile` parses each header, but we step from one to the next. Its own loop takes a damaged header,
+or a cut between two files, for the end. With `ignore_zeros` it drops the damaged file without a
+word, and still gives up if that file has a pax header.
+"""
 
 import gzip
 import io
@@ -34,10 +39,16 @@ class Tar(Shard):
         with self._opened() as (stream, _):
             yield read
 
-    def members(self, wanted: Callable[[str], bool]) -> Iterator[tuple[TarInfo, bytes] | str]:
-        """Each whole file, with its content if that is wanted and small, or else a fault."""
+    def members(
+        self, wanted: Callable[[str], bool], report: Callable[[str], None]
+    ) -> Iterator[tuple[TarInfo, bytes]]:
+        """Each whole file, with its content if that is wanted and small.
+
+        Damage is reported and passed. What cannot be passed is raised.
+        """
         with self._opened() as (stream, stored):
-            headers, offset, gap, damaged = _Headers(stream), 0, 0, False
+            headers, offset = _Headers(stream), 0
+            gap, damaged = 0, False  # the bytes since the last file, and whether any is not zero
             while gap <= MAX_GAP:
                 if not (member := headers.at(offset)):
                     if len(headers.latest) < BLOCKSIZE:
@@ -46,7 +57,7 @@ class Tar(Shard):
                         return
                     if any(headers.latest) and not damaged:
                         damaged = True
-                        yield f"is damaged at byte {offset:,}"
+                        report(f"is damaged at byte {offset:,}")
                     gap, offset = gap + stream.tell() - offset, stream.tell()
                     continue
                 size = max(0, member.size) if member.isfile() else 0
@@ -70,7 +81,7 @@ class Tar(Shard):
 
 
 class _Headers:
-    """Left alone, tarfile takes damage for the end, keeps every member, and trusts any size."""
+    """The file that `tarfile` reads from, as it would trust any size that a header states."""
 
     def __init__(self, stream: io.BufferedIOBase) -> None:
         self.stream, self.latest = stream, b""

@@ -17,9 +17,10 @@ from typing import Any, NamedTuple
 from captioner import files
 from captioner.config import MAX_CHARACTERS
 from captioner.datasets.dataset import Hints, Photo
-from captioner.datasets.readers import columns, delimited
-from captioner.datasets.readers.caption_file import TITLE_ROWS, CaptionFile, unfenced
-from captioner.datasets.readers.delimited import SEPARATORS, Table, cells_of, is_photo
+from captioner.datasets.readers import columns, tables
+from captioner.datasets.readers.caption_file import TITLE_ROWS, CaptionFile, naming, unfenced
+from captioner.datasets.readers.columns import Table, is_photo
+from captioner.datasets.readers.delimited import SEPARATORS, cells_of, table_under
 from captioner.errors import CaptionerError, cause
 from captioner.words.splitting import folded_words, has_words
 
@@ -57,27 +58,23 @@ class _File(CaptionFile):
 
 
 def _scenes(path: Path) -> list[Scene]:
-    file = _File(path)
-    _ = file.text  # its errors name the file already
     scenes: dict[str | int, Scene] = {}
-    try:
-        for number, (place, own, caption) in enumerate(_rows(file)):
+    with naming(path):
+        for number, (place, scene_id, caption) in enumerate(_rows(_File(path))):
             if len(caption) > MAX_CHARACTERS:
                 raise CaptionerError(f"{place} is past {MAX_CHARACTERS:,} characters")
             if has_words(caption):
-                own = _plain_id(own)
-                scenes.setdefault(own or number, Scene(own, [])).captions.append(caption)
+                scene_id = _plain_id(scene_id)
+                scenes.setdefault(scene_id or number, Scene(scene_id, [])).captions.append(caption)
         if not scenes:
             raise CaptionerError("holds no captions")
-    except CaptionerError as error:
-        raise CaptionerError(f"{path}: {error}") from None
     return [*scenes.values()]
 
 
 def _rows(file: CaptionFile) -> Iterator[Row]:
     suffixes = {suffix.lower() for suffix in file.path.suffixes}
     if file.json:
-        return _cells(delimited.from_records(file.records))
+        return _cells(tables.from_records(file.records))
     if suffixes & {".json", ".jsonl"}:
         raise CaptionerError('holds no JSON objects, such as {"id": 1, "caption": "A dog"}')
     lines = enumerate(file.text.split("\n", TITLE_ROWS)[:TITLE_ROWS], 1)
@@ -129,10 +126,10 @@ def _lines(text: str) -> Iterator[Row]:
 def _under(header: list[str], text: str, separator: str, skip: int) -> Iterator[Row]:
     """The rows below a header. A column that is alone has no separator to split its captions."""
     separator = separator if len(header) > 1 else "\t"
-    table = delimited.table_under(text, separator, header, skip, Hints(), _is_id)
-    for place, own, caption in _cells(table):
-        alone = separator == "\t" and not caption and not _is_id(own)
-        yield (place, "", own) if alone else (place, own, caption)
+    table = table_under(text, separator, header, skip, Hints(), exists=_is_id)
+    for place, scene_id, caption in _cells(table):
+        alone = separator == "\t" and not caption and not _is_id(scene_id)
+        yield (place, "", scene_id) if alone else (place, scene_id, caption)
 
 
 def _cells(table: Table) -> Iterator[Row]:
@@ -144,17 +141,17 @@ def _cells(table: Table) -> Iterator[Row]:
     if not ids and captions == [1] and len(table.header) == 2:
         ids = [0]
     for place, cells in table.rows:
-        own = str(cells[ids[0]]) if ids else ""
-        found = [text for i in captions for text in columns.texts(cells[i])]
-        yield from ((place, own, text) for text in found or [""])
+        scene_id = str(cells[ids[0]]) if ids else ""
+        texts = [text for i in captions for text in columns.texts(cells[i])]
+        yield from ((place, scene_id, text) for text in texts or [""])
 
 
 def _id_columns(header: list[str]) -> list[int]:
     """The likeliest first: beside `image_id`, `id` only numbers the captions."""
     names = [*map(columns.plain, header)]
-    found = columns.of_photos(header, Hints())
-    found += [i for i, name in enumerate(names) if _SCENE.fullmatch(name)]
-    return sorted(found, key=lambda i: names[i] == "id")
+    likely = columns.of_photos(header, Hints())
+    likely += [i for i, name in enumerate(names) if _SCENE.fullmatch(name)]
+    return sorted(likely, key=lambda i: names[i] == "id")
 
 
 def _is_header(line: str, separator: str, is_first: bool) -> bool:
@@ -199,12 +196,12 @@ def share_out(
     grown, rest = {photo.path: photo for photo in train}, []
     for scene in scenes:
         namesakes = by_id.get(scene.id, [])
-        own = spelt(scene.captions) if namesakes or not scene.id else {}
-        owner = next((p for p in namesakes if own.keys() & spelt(p.captions).keys()), None)
+        spellings = spelt(scene.captions) if namesakes or not scene.id else {}
+        owner = next((p for p in namesakes if spellings.keys() & spelt(p.captions).keys()), None)
         if owner and owner.path in grown:
             known = spelt((photo := grown[owner.path]).captions)
-            new = (caption for words, caption in own.items() if words not in known)
+            new = (caption for words, caption in spellings.items() if words not in known)
             grown[owner.path] = replace(photo, captions=(*photo.captions, *new))
-        elif not owner and (scene.id or not own.keys() & secret.keys()):
+        elif not owner and (scene.id or not spellings.keys() & secret.keys()):
             rest.append(scene)
     return [*grown.values()], rest

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from captioner import files
 from captioner.datasets.dataset import Hints
+from captioner.datasets.readers.caption_file import naming
 from captioner.datasets.readers.columns import plain
 from captioner.datasets.readers.delimited import from_delimited
 from captioner.datasets.readers.locating import Locator
@@ -18,10 +19,8 @@ ANSWERS = {"1": True, "yes": True, "true": True, "0": False, "no": False, "false
 def read_verdicts(path: Path, images: Path | None = None) -> dict[Path, dict[str, bool]]:
     """Each photo's captions, and their verdicts. A row with none is yet to be judged."""
     locator = Locator(path.parent, images)
-    try:
+    with naming(path):
         table = from_delimited(files.read_text(path), Hints(), locator.has)
-    except ValueError as error:
-        raise CaptionerError(f"{path}: {error}") from None
     header = [*map(plain, table.header)]
     if not {*COLUMNS} <= {*header}:
         raise CaptionerError(f"{path}: needs the columns {', '.join(COLUMNS)}")
@@ -32,6 +31,6 @@ def read_verdicts(path: Path, images: Path | None = None) -> dict[Path, dict[str
             raise CaptionerError(f"{path}: {place}: usable must be yes or no, not {usable!r}")
         if usable and has_words(caption):
             verdicts[locator.find(image)][caption] = ANSWERS[usable.lower()]
-    if len({usable for own in verdicts.values() for usable in own.values()}) < 2:
+    if len({usable for of_photo in verdicts.values() for usable in of_photo.values()}) < 2:
         raise CaptionerError(f"{path}: needs both captions that are usable and ones that are not")
     return dict(verdicts)

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from tarfile import TarInfo
+from typing import NamedTuple
 
 from captioner.datasets.dataset import SPLIT_NAMES, Dataset, Hints, Photo, Problem, split_by_name
 from captioner.datasets.readers import columns, llava
@@ -19,6 +20,11 @@ TEXTS = ("txt", "text", "caption", "json")  # the first of these that a sample h
 Captions = tuple[str, ...] | CaptionerError
 
 
+class Text(NamedTuple):
+    rank: int  # of its kind: the lowest wins
+    captions: Captions
+
+
 def read(file: CaptionFile, hints: Hints) -> Dataset | None:
     named = file.path.name.lower().endswith((".tar", ".tar.gz", ".tgz"))
     if not (file.head[257:262] == b"ustar" or (named and file.path.is_file())):
@@ -26,7 +32,7 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
     tar, dataset = Tar(file.path, not file.head.startswith(GZIP)), Dataset(["webdataset"])
     # The usual samples are neighbours, but `tar -c` on a folder mixes them.
     photos: list[Packed] = []
-    texts: dict[str, tuple[int, Captions]] = {}
+    texts: dict[str, Text] = {}
     kinds = (hints.caption_column.lower().lstrip("."), "json") if hints.caption_column else TEXTS
     for member, content in _members(tar, kinds, dataset.problems):
         name = member.name.removeprefix("./")
@@ -34,8 +40,8 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
             photos.append(Packed(tar, member.offset_data, member.size, name))
         elif kind := _kind(name, kinds):
             stem, rank = name[: -len(kind) - 1], kinds.index(kind)
-            if stem not in texts or rank < texts[stem][0]:
-                texts[stem] = rank, _captions(member, content, hints)
+            if stem not in texts or rank < texts[stem].rank:
+                texts[stem] = Text(rank, _captions(member, content, hints))
     _pair(photos, texts, file, dataset)
     if not (dataset.photos or any(problem.kind == "shard" for problem in dataset.problems)):
         fault = "holds no photo with a .txt or .json of its name; if it is no WebDataset, unpack it"
@@ -46,19 +52,20 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
 def _members(
     tar: Tar, kinds: tuple[str, ...], problems: list[Problem]
 ) -> Iterator[tuple[TarInfo, bytes]]:
+    def report(fault: str) -> None:
+        problems.append(Problem("shard", f"{tar.path}: {fault}"))
+
     try:
-        for found in tar.members(lambda name: bool(_kind(name, kinds))):
-            if isinstance(found, str):
-                problems.append(Problem("shard", f"{tar.path}: {found}"))
-            elif not found[0].name.rpartition("/")[2].startswith("."):  # such as macOS adds
-                yield found
+        for member, content in tar.members(lambda name: bool(_kind(name, kinds)), report):
+            if not member.name.rpartition("/")[2].startswith("."):  # such as macOS adds
+                yield member, content
     except (CaptionerError, OSError, EOFError, zlib.error, RecursionError, OverflowError) as error:
-        problems.append(Problem("shard", f"{tar.path}: cannot be read to its end: {cause(error)}"))
+        report(f"cannot be read to its end: {cause(error)}")
 
 
 def _is_photo(name: str, hints: Hints) -> bool:
-    own = hints.image_column
-    return name.lower().endswith(f".{own.lower().lstrip('.')}" if own else SUFFIXES)
+    suffix = hints.image_column
+    return name.lower().endswith(f".{suffix.lower().lstrip('.')}" if suffix else SUFFIXES)
 
 
 def _kind(name: str, kinds: tuple[str, ...]) -> str | None:
@@ -82,33 +89,33 @@ def _captions(member: TarInfo, content: bytes, hints: Hints) -> Captions:
 
 
 def _pair(
-    photos: list[Packed], texts: dict[str, tuple[int, Captions]], file: CaptionFile, to: Dataset
+    photos: list[Packed], texts: dict[str, Text], file: CaptionFile, dataset: Dataset
 ) -> None:
     """A text goes to the photo of its name, or else to the one whose name begins alike."""
     stems = {photo.name.rpartition(".")[0] for photo in photos}
     spare: dict[str, str] = {}
-    for other in sorted((s for s in texts if s not in stems), key=lambda s: texts[s][0]):
+    for other in sorted((s for s in texts if s not in stems), key=lambda s: texts[s].rank):
         spare.setdefault(_key(other), other)
     used, names = set(), set()
     for packed in photos:
         name, path = packed.name, file.path / packed.name.lstrip("/")
-        own = (s for s in (name.rpartition(".")[0], name, spare.get(_key(name))) if s in texts)
-        stem = next(own, None)
-        captions = texts[stem][1] if stem else ()
+        likeliest_first = name.rpartition(".")[0], name, spare.get(_key(name))
+        stem = next((stem for stem in likeliest_first if stem in texts), None)
+        captions = texts[stem].captions if stem else ()
         if name in names:
             captions = CaptionerError("the shard has two photos of this name")
         names.add(name)
         used.add(stem)
         if isinstance(captions, CaptionerError) or not captions:
-            to.problems.append(Problem("row", f"{path}: {captions or 'has no caption'}"))
+            dataset.problems.append(Problem("row", f"{path}: {captions or 'has no caption'}"))
             continue
         folder = SPLIT_NAMES.get(name.partition("/")[0].lower())
         split = file.split or folder or split_by_name(path)
-        to.photos.append(Photo(path, captions, split, path.name, packed))
-    lone = [stem for stem in spare.values() if stem not in used and texts[stem][1]]
+        dataset.photos.append(Photo(path, captions, split, path.name, packed))
+    lone = [stem for stem in spare.values() if stem not in used and texts[stem].captions]
     keys = {_key(name) for name in names} if lone else set()
     for stem in (stem for stem in lone if _key(stem) not in keys and not stem.startswith("__")):
-        to.problems.append(Problem("row", f"{file.path}: the sample {stem} has no photo"))
+        dataset.problems.append(Problem("row", f"{file.path}: the sample {stem} has no photo"))
 
 
 def _key(name: str) -> str:

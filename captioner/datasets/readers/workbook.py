@@ -10,7 +10,7 @@ from pathlib import Path
 from captioner.datasets.dataset import SPLIT_NAMES, Dataset, Hints
 from captioner.datasets.readers import columns, tables
 from captioner.datasets.readers.caption_file import TITLE_ROWS, CaptionFile
-from captioner.datasets.readers.delimited import Table, is_photo, plain_header
+from captioner.datasets.readers.columns import Table, is_photo, plain_header
 from captioner.errors import CaptionerError, cause, missing_extra
 
 log = logging.getLogger(__name__)
@@ -31,13 +31,15 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
             sheets = {name: rows for name, rows in _sheets(file.path) if rows}
     except Exception as error:  # the zip, its codecs and the XML each have their own
         raise CaptionerError(f"cannot read the workbook ({cause(error)})") from None
-    found = {name: table for name, rows in sheets.items() if (table := _table(name, rows, hints))}
-    if sheets and not found:
+    by_sheet = {
+        name: table for name, rows in sheets.items() if (table := _table(name, rows, hints))
+    }
+    if sheets and not by_sheet:
         raise columns.not_found(next(iter(sheets.values()))[0][1])
     dataset = Dataset()
     for name in sheets:
-        if name in found:
-            dataset.add(tables.from_table(found[name], "xlsx", file, hints))
+        if name in by_sheet:
+            dataset.add(tables.from_table(by_sheet[name], "xlsx", file, hints))
         else:
             log.warning("%s: the sheet %r has no photo and caption columns", file.path, name)
     return dataset
