@@ -38,13 +38,16 @@ def streamed(
     """Load the items ahead, and work on them in batches. A failure gives its error in place."""
     loaded = ahead(partial(attempt, load), items, size)
     while batch := list(islice(loaded, size)):
-        good = [item for item in batch if not isinstance(item, CaptionerError)]
+        good = [outcome for outcome in batch if not isinstance(outcome, CaptionerError)]
         results = iter(work(good) if good else [])
-        yield from (item if isinstance(item, CaptionerError) else next(results) for item in batch)
+        for outcome in batch:
+            yield outcome if isinstance(outcome, CaptionerError) else next(results)
 
 
 def attempt(load: Callable[[T], R], item: T) -> R | CaptionerError:
     try:
         return load(item)
     except CaptionerError as error:
+        # Their frames hold the photo in a cycle, which only the garbage collector would free.
+        error.__traceback__ = error.__context__ = None
         return error

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle, islice, product
+from itertools import chain, cycle, islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,18 +63,22 @@ class Batch:
 
     def map(self, change: Callable[[Any], Any]) -> "Batch":
         """With each tensor changed, as by a move to a device."""
-        names = ("inputs", "weights", "counts", "covers", "unusable")
-        parts = {name: change(part) for name in names if (part := getattr(self, name)) is not None}
-        whole = ("captions", "quiz", "prompt")
-        parts |= {name: part.map(change) for name in whole if (part := getattr(self, name))}
-        return replace(self, labels=tuple(map(change, self.labels)), **parts)
+        changed = {}
+        for name in ("inputs", "weights", "counts", "covers", "unusable"):
+            if (tensor := getattr(self, name)) is not None:
+                changed[name] = change(tensor)
+        for name in ("captions", "quiz", "prompt"):
+            if group := getattr(self, name):
+                changed[name] = group.map(change)
+        return replace(self, labels=tuple(map(change, self.labels)), **changed)
 
     def labelled(self, kinds: int, tags: int) -> "Batch":
         """With the examples' labels, of which a model has so many."""
-        tables = [torch.zeros(len(self.inputs), max(size, 1)) for size in (kinds, tags)]
+        of_kinds, of_tags = (torch.zeros(len(self.inputs), max(size, 1)) for size in (kinds, tags))
         for p, example in enumerate(self.examples):
-            tables[0][p, [*example.kinds]] = tables[1][p, [*example.tags]] = 1
-        return replace(self, labels=tuple(tables))
+            of_kinds[p, [*example.kinds]] = 1
+            of_tags[p, [*example.tags]] = 1
+        return replace(self, labels=(of_kinds, of_tags))
 
 
 def collate(
@@ -96,21 +100,29 @@ def collate(
         captions += [[[START]] * min(width, spare - first) for first in range(0, spare, width)]
         captions += [[]] * (_rounded(len(captions)) - len(captions))
         rows = [*islice(cycle(range(len(examples))), len(captions))]
-        inputs, prompt = inputs[rows], prompt and prompt.map(lambda part: part[rows])
-        steps = _rounded(max(len(tokens) for own in captions for tokens in own) - 1)
+        inputs, prompt = inputs[rows], prompt and prompt.map(lambda tensor: tensor[rows])
+        steps = _rounded(max(map(len, chain(*captions))) - 1)
     packed = pack(captions, steps)
 
-    def by_row(values: Iterable[Sequence[float]]) -> Tensor:
+    def by_caption(per_example: Iterable[Sequence[float]]) -> Tensor:
+        """(N,), in the packed order. A copy gets its caption's number, and padding gets 0."""
         table = np.zeros((len(captions), width), np.float32)
-        table[: len(examples)] = [[*islice(cycle(own or [0]), width)] for own in values]
+        table[: len(examples)] = [[*islice(cycle(row or [0]), width)] for row in per_example]
         return torch.from_numpy(table).flatten()[packed.slots]
 
-    weights, unusable = by_row(e.weights for e in examples), by_row(e.unusable for e in examples)
-    counted = counts * (packed.lengths > 0).float()
     things = [example.things for example in examples] + [()] * (len(captions) - len(examples))
-    asked = quiz(things, random.Random(str([example.item for example in examples])), fixed)
-    covers = _covers(examples, packed, copies)
-    return Batch(examples, inputs, packed, weights, counted, covers, asked, prompt, unusable)
+    rng = random.Random(str([example.item for example in examples]))
+    return Batch(
+        examples=examples,
+        inputs=inputs,
+        captions=packed,
+        weights=by_caption(example.weights for example in examples),
+        counts=counts * (packed.lengths > 0).float(),
+        covers=_covers(examples, packed, copies),
+        quiz=quiz(things, rng, fixed),
+        prompt=prompt,
+        unusable=by_caption(example.unusable for example in examples),
+    )
 
 
 def _rounded(size: int) -> int:
@@ -120,12 +132,13 @@ def _rounded(size: int) -> int:
 
 
 def _covers(examples: Sequence[Example], captions: Packed, copies: int) -> Tensor | None:
-    if not (first := next((target for e in examples for target in e.targets), None)):
+    first = next((target for example in examples for target in example.targets), None)
+    if not first:
         return None
     covers = np.zeros((len(captions.targets), first.cover.size), np.float32)
-    for item, example in enumerate(examples):
+    for p, example in enumerate(examples):
         for (caption, time, cover), copy in product(example.targets, range(copies)):
-            step = captions.steps(item, copy * len(example.captions) + caption)[time]
+            step = captions.steps(p, copy * len(example.captions) + caption)[time]
             covers[step] = cover.ravel()
     return torch.from_numpy(covers)
 

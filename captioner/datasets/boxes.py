@@ -14,13 +14,19 @@ import regex
 from captioner import files
 from captioner.config import MAX_WORDS
 from captioner.datasets.dataset import Photo
-from captioner.datasets.instances import Instances, instance_files, read_with_categories
+from captioner.datasets.instances import (
+    Instances,
+    instance_files,
+    read_with_categories,
+    within_photo,
+)
 from captioner.errors import CaptionerError, cause
 from captioner.photos.regions import Box, Region
 from captioner.words.english.categories import mentions
 from captioner.words.splitting import folded_words
 
 PHRASE = regex.compile(r"\[/EN#([^\s/\]]+)[^\s\]]* ([^\[\]]*)\]")  # [/EN#chain/type its words]
+EDGES = ("xmin", "ymin", "xmax", "ymax")
 MAX_BOXES = 256  # of a photo
 MAX_BYTES = 4 << 20  # of a file in a zip, once it is unpacked
 
@@ -51,15 +57,15 @@ def read_boxes(path: Path, photos: Sequence[Photo]) -> dict[Path, list[Grounded]
 
 def tie_to_captions(instances: Instances, photos: Sequence[Photo]) -> dict[Path, list[Grounded]]:
     """A phrase is a caption's name for a category in its photo, and gets all of its boxes."""
-    found: dict[Path, list[Grounded]] = {}
+    grounded: dict[Path, list[Grounded]] = {}
     for photo in photos:
         things = instances.things.get(photo.path, {})
         for caption in photo.captions if things else ():
             words = folded_words(caption)[:MAX_WORDS]
             named = mentions(words, instances.categories)
-            if own := [Phrase(span, things[name]) for span, name in named if name in things]:
-                found.setdefault(photo.path, []).append(Grounded(words, own))
-    return found
+            if phrases := [Phrase(span, things[name]) for span, name in named if name in things]:
+                grounded.setdefault(photo.path, []).append(Grounded(words, phrases))
+    return grounded
 
 
 def _read_entities(path: Path, photos: Sequence[Photo]) -> dict[Path, list[Grounded]]:
@@ -67,7 +73,7 @@ def _read_entities(path: Path, photos: Sequence[Photo]) -> dict[Path, list[Groun
 
     A photo's files are named after it, or after the part of its name before `_`.
     """
-    found = {}
+    grounded = {}
     with _listed(path) as (members, read):
         index = {member.parts[-2:]: member for member in members}
         if not any(key[0] == "Sentences" for key in index):
@@ -83,15 +89,18 @@ def _read_entities(path: Path, photos: Sequence[Photo]) -> dict[Path, list[Groun
             regions = _regions(read(xml), path / xml)
             text = index["Sentences", f"{stem}.txt"]
             captions = (_grounded(line, regions, path / text) for line in read(text).splitlines())
-            if own := [caption for caption in captions if caption.phrases]:
-                found[photo.path] = own
-    return found
+            if with_boxes := [caption for caption in captions if caption.phrases]:
+                grounded[photo.path] = with_boxes
+    return grounded
 
 
 def matched(words: Sequence[str], grounded: Sequence[Grounded]) -> list[Phrase]:
     """The phrases of the most alike caption that stand whole in this one, at their places here."""
-    own = set(words)
-    twin = max(grounded, key=lambda g: len(own & set(g.words)) / len(own | set(g.words)))
+
+    def likeness(caption: Grounded) -> float:
+        return len({*words} & {*caption.words}) / len({*words} | {*caption.words})
+
+    twin = max(grounded, key=likeness)
     blocks = SequenceMatcher(None, twin.words, words, autojunk=False).get_matching_blocks()
     return [
         Phrase(range(span.start - there + here, span.stop - there + here), region)
@@ -142,18 +151,18 @@ def _regions(xml: str, name: Path) -> dict[str, Region]:
         if len(things) > MAX_BOXES:
             raise ValueError(f"past the limit of {MAX_BOXES} boxes")
         for thing in things:
-            corners = (_number(thing, f"bndbox/{k}") for k in ("xmin", "ymin", "xmax", "ymax"))
-            left, top, right, bottom = corners
+            left, top, right, bottom = (_number(thing, f"bndbox/{edge}") for edge in EDGES)
             # Pixels count from 1, and a box includes its last one.
-            shares = (left - 1) / width, (top - 1) / height, right / width, bottom / height
-            box = Box(*(min(1.0, max(0.0, share)) for share in shares))
-            if not (box.left < box.right and box.top < box.bottom):
+            box = within_photo(
+                Box((left - 1) / width, (top - 1) / height, right / width, bottom / height)
+            )
+            if not box:
                 raise ValueError("a box is empty, or outside the photo")
             for chain in thing.findall("name"):
                 boxes.setdefault((chain.text or "").strip(), []).append(box)
     except (ElementTree.ParseError, ValueError) as error:
         raise CaptionerError(f"{name}: {cause(error)}") from None
-    return {chain: Region(tuple(own)) for chain, own in boxes.items()}
+    return {chain: Region(tuple(of_chain)) for chain, of_chain in boxes.items()}
 
 
 def _number(element: ElementTree.Element, path: str) -> float:
@@ -164,19 +173,18 @@ def _number(element: ElementTree.Element, path: str) -> float:
 
 
 def _grounded(line: str, regions: dict[str, Region], name: Path) -> Grounded:
-    parts = PHRASE.split(line)  # plain text, then a chain, its phrase and plain text in turn
-    if any("[/EN#" in plain for plain in parts[::3]):
+    pieces = PHRASE.split(line)  # plain text, then a chain, its phrase and plain text in turn
+    if any("[/EN#" in plain for plain in pieces[::3]):
         raise CaptionerError(f"{name}: a phrase is not written as [/EN#chain/type its words]")
-    words, phrases = folded_words(parts[0]), []
+    words, phrases = folded_words(pieces[0]), []
 
     def extend(text: str) -> range:
         first = len(words)
-        words[-1:] = folded_words(
-            " ".join([*words[-1:], text.strip()])
-        )  # a clitic joins the last word
+        # The last word is split again, as a clitic may join it.
+        words[-1:] = folded_words(" ".join([*words[-1:], text.strip()]))
         return range(first, len(words))
 
-    for chain, phrase, plain in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+    for chain, phrase, plain in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
         if (places := extend(phrase)) and chain in regions:
             phrases.append(Phrase(places, regions[chain]))
         extend(plain)

@@ -44,36 +44,14 @@ def checked(
 
     digests = {}
     distinct = sorted({photo.path: photo for photo in photos}.values(), key=storage_order)
-    for photo, found in zip(distinct, examine(distinct), strict=True):
-        if isinstance(found, Problem):
-            problems.append(found)
+    for photo, finding in zip(distinct, examine(distinct), strict=True):
+        if isinstance(finding, Problem):
+            problems.append(finding)
         else:
-            digests[photo.path] = found
-    photos, repeats = _with_rows_joined([p for p in photos if p.path in digests], digests)
-
-    originals: dict[bytes, Photo] = {}
-    for photo in sorted(photos, key=lambda photo: -SPLITS.index(photo.split)):
-        originals.setdefault(digests[photo.path], photo)
-    kept_photos: dict[Path, Photo] = {}
-    for photo in photos:
-        original = originals[digests[photo.path]]
-        if photo.split != original.split:
-            twin = f"{original.path} in {original.split}"
-            problems.append(
-                Problem("leaked", f"{photo.path}: left out of {photo.split}: it is {twin}")
-            )
-            continue
-        restyled = photo.path == original.path and photo.notes.styles != original.notes.styles
-        if photo is not original and not restyled:
-            problems.append(
-                Problem("duplicate", f"{photo.path}: the same photo as {original.path}")
-            )
-        if earlier := kept_photos.get(photo.path):
-            new = tuple(text for text in photo.captions if text not in earlier.captions)
-            notes = earlier.notes.joined(photo.notes)
-            photo = replace(earlier, captions=earlier.captions + new, notes=notes)
-        kept_photos[photo.path] = photo
-    return Dataset(dataset.formats, list(kept_photos.values()), problems, repeats)
+            digests[photo.path] = finding
+    readable = [photo for photo in photos if photo.path in digests]
+    photos, repeats = _with_rows_joined(readable, digests)
+    return Dataset(dataset.formats, _without_leaks(photos, digests, problems), problems, repeats)
 
 
 def usable(
@@ -129,6 +107,32 @@ def _with_rows_joined(photos: list[Photo], digests: dict[Path, bytes]) -> tuple[
             more = (text for row in rows.values() for text in row.captions)
             kept[i] = replace(photo, captions=(*photo.captions, *more))
     return kept, sum(map(len, later.values()))
+
+
+def _without_leaks(
+    photos: list[Photo], digests: dict[Path, bytes], problems: list[Problem]
+) -> list[Photo]:
+    """Each path once, with all its captions. A copy within one split is named, but stays."""
+    originals: dict[bytes, Photo] = {}
+    for photo in sorted(photos, key=lambda photo: -SPLITS.index(photo.split)):
+        originals.setdefault(digests[photo.path], photo)
+    kept: dict[Path, Photo] = {}
+    for photo in photos:
+        original = originals[digests[photo.path]]
+        if photo.split != original.split:
+            fault = f"left out of {photo.split}: it is {original.path} in {original.split}"
+            problems.append(Problem("leaked", f"{photo.path}: {fault}"))
+            continue
+        restyled = photo.path == original.path and photo.notes.styles != original.notes.styles
+        if photo is not original and not restyled:
+            fault = f"the same photo as {original.path}"
+            problems.append(Problem("duplicate", f"{photo.path}: {fault}"))
+        if earlier := kept.get(photo.path):
+            new = tuple(text for text in photo.captions if text not in earlier.captions)
+            notes = earlier.notes.joined(photo.notes)
+            photo = replace(earlier, captions=earlier.captions + new, notes=notes)
+        kept[photo.path] = photo
+    return list(kept.values())
 
 
 def _examine(photo: Fetched) -> Finding:

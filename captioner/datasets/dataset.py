@@ -43,10 +43,10 @@ class Photo:
 
     def by_style(self) -> defaultdict[str, list[str]]:
         """The captions of each style, and of "". The first style to be given for one holds."""
-        styles, found = dict(reversed(self.notes.styles)), defaultdict(list)
+        styles, captions = dict(reversed(self.notes.styles)), defaultdict(list)
         for caption in self.captions:
-            found[styles.get(caption, "")].append(caption)
-        return found
+            captions[styles.get(caption, "")].append(caption)
+        return captions
 
     def styled(self, style: str) -> "Photo":
         """With this style for the captions that have none."""

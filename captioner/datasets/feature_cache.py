@@ -66,7 +66,7 @@ class FeatureCache:
         """Encode the photos that are new or changed. One that cannot be read is left out, aloud."""
         self.fill(photos, mirror)
         keys = [[_key(view) for view in _views(photo, mirror)] for photo in photos]
-        with self._own_errors():
+        with self._naming_folder():
             index, count = self._index(key for sides in keys for key in sides), self._count()
         kept = [i for i, sides in enumerate(keys) if all(key in index for key in sides)]
         if not kept:
@@ -79,21 +79,21 @@ class FeatureCache:
         """Encode one of several parts of the photos. Other processes may be doing the rest."""
         stored = sorted(photos, key=storage_order)
         views = {_key(view): view for photo in stored for view in _views(photo, mirror)}
-        own = part_of(list(views), part, parts)
-        with self._own_errors():
-            if self._index(own).keys() >= set(own):
+        share = part_of(list(views), part, parts)
+        with self._naming_folder():
+            if self._index(share).keys() >= set(share):
                 return
             self.folder.mkdir(parents=True, exist_ok=True)
             with self._turn(f"part-{part}-of-{parts}.lock"):
                 index = self._index(views)
                 self._check_space(len(views.keys() - index.keys()))
-                encoded = self._readable({key: views[key] for key in own if key not in index})
+                encoded = self._readable({key: views[key] for key in share if key not in index})
                 while pixels := dict(islice(encoded, COMMIT_EVERY)):
                     features = self.encode(torch.from_numpy(np.stack([*pixels.values()])))
                     self._append(pixels, features.values.numpy(force=True))
 
     @contextmanager
-    def _own_errors(self) -> Iterator[None]:
+    def _naming_folder(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -110,11 +110,11 @@ class FeatureCache:
         """The sound rows. Only those of these keys are sure to be among them."""
         if (wanted := set(keys) - self._sound.keys()) and (count := self._count()):
             with (
-                (self.folder / "keys").open("rb") as file,
+                (self.folder / "keys").open("rb") as entries,
                 (self.folder / "rows").open("rb") as rows,
             ):
                 for row in range(count):
-                    entry = file.read(ENTRY_BYTES)
+                    entry = entries.read(ENTRY_BYTES)
                     if (key := entry[:KEY_BYTES]) in wanted:
                         rows.seek(row * self.row_bytes)
                         if entry == _entry(key, rows.read(self.row_bytes)):
@@ -178,7 +178,7 @@ def _entry(key: bytes, row: bytes) -> bytes:
 
 
 def _views(photo: Photo, mirror: bool) -> list[View]:
-    return [View(photo, mirrored) for mirrored in (False, True)[: 1 + mirror]]
+    return [View(photo, False), View(photo, True)] if mirror else [View(photo, False)]
 
 
 def _key(view: View) -> bytes:

@@ -19,6 +19,9 @@ class Instances(NamedTuple):
     things: dict[Path, dict[str, Region]]  # each photo's categories, each with all its boxes
 
 
+Things = dict[str, dict[str, Region]]  # as in `Instances`, but by a photo's file name
+
+
 def instance_files(path: Path) -> list[Path]:
     """Empty if the path is of another kind."""
     if path.is_dir():
@@ -38,17 +41,17 @@ def read_with_categories(path: Path, photos: Sequence[Photo]) -> Instances:
     splits = {photo.split for photo in photos}
     files.sort(key=lambda file: split_named_in(file.stem) not in splits)
     wanted, categories = {photo.path.name for photo in photos}, set[str]()
-    found: dict[str, dict[str, Region]] = {}
+    by_name: Things = {}
     for file in files:
-        if missing := wanted - found.keys():
+        if missing := wanted - by_name.keys():
             names, things = _read(file, missing)
             categories.update(names)
-            found |= things
-    own = {photo.path: found[photo.path.name] for photo in photos if photo.path.name in found}
-    return Instances(frozenset(categories), own)
+            by_name |= things
+    listed = (photo.path for photo in photos if photo.path.name in by_name)
+    return Instances(frozenset(categories), {path: by_name[path.name] for path in listed})
 
 
-def _read(file: Path, wanted: Collection[str]) -> tuple[list[str], dict[str, dict[str, Region]]]:
+def _read(file: Path, wanted: Collection[str]) -> tuple[list[str], Things]:
     try:
         index = json.loads(file.read_bytes())
     except OSError as error:
@@ -66,7 +69,7 @@ def _read(file: Path, wanted: Collection[str]) -> tuple[list[str], dict[str, dic
     raise CaptionerError(f"{file}: not COCO's boxes ({fault})")
 
 
-def _parse(index: Any, wanted: Collection[str]) -> tuple[list[str], dict[str, dict[str, Region]]]:
+def _parse(index: Any, wanted: Collection[str]) -> tuple[list[str], Things]:
     categories = {category["id"]: category["name"].strip() for category in index["categories"]}
     named = ((PureWindowsPath(image["file_name"]).name, image) for image in index["images"])
     images = {image["id"]: (name, image) for name, image in named if name in wanted}
@@ -78,7 +81,7 @@ def _parse(index: Any, wanted: Collection[str]) -> tuple[list[str], dict[str, di
             if box := _box(thing["bbox"], *images[thing["image_id"]]):
                 boxes[thing["image_id"]][categories[thing["category_id"]]].append(box)
     things = {
-        name: {category: Region(tuple(own)) for category, own in boxes[key].items()}
+        name: {category: Region(tuple(alike)) for category, alike in boxes[key].items()}
         for key, (name, _) in images.items()
     }
     return [*filter(None, categories.values())], things
@@ -92,6 +95,10 @@ def _box(bbox: Sequence[float], name: str, image: Any) -> Box | None:
     if len(bbox) != 4 or not all(map(math.isfinite, bbox)):
         raise ValueError(f"a bbox of {name} is not four numbers")
     x, y, across, down = bbox
-    shares = x / width, y / height, (x + across) / width, (y + down) / height
-    box = Box(*(min(1.0, max(0.0, share)) for share in shares))
+    return within_photo(Box(x / width, y / height, (x + across) / width, (y + down) / height))
+
+
+def within_photo(box: Box) -> Box | None:
+    """The part of a box that is inside the photo, if it has any area."""
+    box = Box(*(min(1.0, max(0.0, share)) for share in box))
     return box if box.left < box.right and box.top < box.bottom else None

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -29,10 +30,16 @@ def rewritings(
     captions: Captions, language: Language, neutral: bool, named: bool
 ) -> Iterator[list[str]]:
     """The words that a `Prompter` may bring into each caption, which the vocabulary needs too."""
-    for words in captions if neutral or named else ():
-        plain = language.neutral(words) if neutral and language.gendered.intersection(words) else []
-        new = {*plain, *((named and language.named(words, *NAMES)) or ())} - {*words, *NAMES}
-        yield from [sorted(new)] * bool(new)
+    if not (neutral or named):
+        return
+    for words in captions:
+        brought: set[str] = set()
+        if neutral and language.gendered.intersection(words):
+            brought.update(language.neutral(words))
+        if named:
+            brought.update(language.named(words, *NAMES) or ())
+        if new := brought - {*words, *NAMES}:
+            yield sorted(new)
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class Prompter:
         tokenizer, word_bank, names = model.tokenizer, model.word_bank, model.config.model.names
         if not (names or model.labels.styles):
             return None
-        tokens = [token for example in examples for own in example.captions for token in own]
+        tokens = [token for example in examples for token in chain(*example.captions)]
         uses = np.bincount(np.array(tokens, int), minlength=len(tokenizer))
         retriever = Retriever(word_bank, len(tokenizer), names) if word_bank and names else None
         return cls(tokenizer, model.language, len(model.labels.styles), uses, word_bank, retriever)
@@ -62,10 +69,10 @@ class Prompter:
         rows = np.stack([manner(self.styles, example.style) for example in examples])
         prompt = Prompt.plain(rows)
         if self.retriever:
-            prompt = Prompt(rows, *(own.numpy() for own in self.retriever(photos)))
+            prompt = Prompt(rows, *(tensor.numpy() for tensor in self.retriever(photos)))
             prompt = prompt.widened(len(NAMES))
             self._hide(prompt, np.random.default_rng(rng.getrandbits(32)))
-        changed = [self._rewritten(own, prompt, p, rng) for p, own in enumerate(examples)]
+        changed = [self._rewritten(example, prompt, p, rng) for p, example in enumerate(examples)]
         return changed, prompt.map(torch.from_numpy)
 
     def _hide(self, prompt: Prompt, rng: np.random.Generator) -> None:
@@ -79,40 +86,48 @@ class Prompter:
 
     def _rewritten(self, example: Example, prompt: Prompt, p: int, rng: random.Random) -> Example:
         captions: Captions = example.words
-        given: list[str] = []
+        supplied: list[str] = []
         draw, free = rng.random(), not example.unusable  # a verdict holds only for its own words
         if free and self.styles and rng.random() < NEUTRAL:
             prompt.manner[p, 0], captions = 1, [*map(self.language.neutral, example.words)]
         if free and self.retriever and draw < PROPER + WANTED:
             give = self._with_names if draw < PROPER else self._with_word
-            captions, given = give(captions, prompt, p, rng) or (captions, given)
+            captions, supplied = give(captions, prompt, p, rng) or (captions, supplied)
 
         candidates = prompt.candidates(p, self.word_bank)
-        candidates[len(candidates) - len(given) :] = given
+        candidates[len(candidates) - len(supplied) :] = supplied
         offers = prompt.offers[p].tolist()
-        texts = {
-            i: copied(own, candidates, offers, self.tokenizer)
-            for i, own in enumerate(captions)
-            if own
+        encoded = {
+            i: copied(words, candidates, offers, self.tokenizer)
+            for i, words in enumerate(captions)
+            if words
         }
-        targets = [  # a rewritten caption's words may have moved
-            own._replace(time=texts[own.caption].spans[own.time].start) if candidates else own
-            for own in (example.targets if captions is example.words else ())
-        ]
-        framed, weights = [t.framed for t in texts.values()], [example.weights[i] for i in texts]
-        return example._replace(captions=framed, weights=weights, targets=targets)
+        # A rewritten caption's words may have moved, and so lose their targets.
+        targets = [*example.targets] if captions is example.words else []
+        if candidates:
+            targets = [
+                target._replace(time=encoded[target.caption].spans[target.time].start)
+                for target in targets
+            ]
+        return example._replace(
+            captions=[caption.framed for caption in encoded.values()],
+            weights=[example.weights[i] for i in encoded],
+            targets=targets,
+        )
 
     def _with_names(
         self, captions: Captions, prompt: Prompt, p: int, rng: random.Random
     ) -> tuple[Captions, list[str]] | None:
         """The captions that have a place for as many names as the first, and the names."""
-        named = [self.language.named(own, *NAMES) for own in captions]
+        named = [self.language.named(words, *NAMES) for words in captions]
         if not (first := next(filter(None, named), None)):
             return None
         names = [name for name in NAMES if name in first]
         for place in range(-len(names), 0):
             prompt.names[p, place], prompt.offers[p, place] = UNKNOWN, Offer.PROPER
-        alike = [own if own and (NAMES[1] in own) == (len(names) > 1) else [] for own in named]
+        alike = [
+            words if words and (NAMES[1] in words) == (len(names) > 1) else [] for words in named
+        ]
         return alike, names
 
     def _with_word(
@@ -125,13 +140,16 @@ class Prompter:
         texts = [" ".join(words[places.start : places.stop]) for places, _ in entries]
         things = self.word_bank.things(entries)
         odds = [
-            (t not in self.language.function_words) + 3 * thing
-            for t, thing in zip(texts, things, strict=True)
+            (text not in self.language.function_words) + 3 * thing
+            for text, thing in zip(texts, things, strict=True)
         ]
         if not any(odds):
             return None
         (text,) = rng.choices(texts, odds)
-        kept = [own if f" {' '.join(own)} ".count(f" {text} ") == 1 else [] for own in captions]
+        kept = [
+            caption if f" {' '.join(caption)} ".count(f" {text} ") == 1 else []
+            for caption in captions
+        ]
         if not any(kept):
             return None
         number = self.word_bank.number_of(text)

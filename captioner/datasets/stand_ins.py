@@ -35,18 +35,17 @@ class Bags:
     def __init__(self, word_bank: WordBank, counts: np.ndarray) -> None:
         weights = np.log1p(counts.sum() / (counts + 10.0) / 10)
         weights[: len(SPECIALS)] = 0
-        weights[
-            [word in word_bank.language.function_words for word in word_bank.words[: len(counts)]]
-        ] *= 0.1
+        words = word_bank.words[: len(counts)]
+        weights[[word in word_bank.language.function_words for word in words]] *= 0.1
         vectors = word_bank.vectors[: len(counts)]
         centred = vectors - np.average(vectors, 0, weights * counts + 1e-9)
         self.table = torch.tensor(weights[:, None] * centred, dtype=torch.float32)
 
     def __call__(self, bags: Sequence[Captions]) -> Tensor:
         """Of length 1, (bags, K)."""
-        tokens = [[token for caption in own for token in caption] for own in bags]
+        tokens = [[token for caption in bag for token in caption] for bag in bags]
         starts = torch.tensor([0, *map(len, tokens[:-1])]).cumsum(0)
-        joined = torch.tensor([token for own in tokens for token in own])
+        joined = torch.tensor([token for bag in tokens for token in bag])
         return F.normalize(F.embedding_bag(joined, self.table, starts, mode="sum"), dim=1)
 
 
@@ -126,16 +125,23 @@ def make_stand_ins(
     styles: Sequence[int] = (),
 ) -> StandIns:
     """From scenes' captions. `paired` has those of `photos`, if these are training photos."""
-    texts = [[words[: config.max_words] for words in own] for own in texts]
-    scenes, pairs = (
-        [[tokenizer.encode(words[: config.max_words]).framed for words in own] for own in side]
-        for side in (texts, paired)
-    )
+
+    def encoded(scene: Sequence[Sequence[str]]) -> Captions:
+        return [tokenizer.encode(words[: config.max_words]).framed for words in scene]
+
+    scenes, pairs = [*map(encoded, texts)], [*map(encoded, paired)]
     tokens = [token for scene in scenes for caption in scene for token in caption]
     bags = Bags(word_bank, np.bincount(tokens, minlength=len(tokenizer)))
     if pairs:
-        bridge = Bridge.fitted(word_bank, photos, bags([own[:OTHERS] for own in pairs]))
+        bridge = Bridge.fitted(word_bank, photos, bags([captions[:OTHERS] for captions in pairs]))
     else:
         bridge = Bridge.prior(word_bank, photos)
-    starts, styles = np.cumsum([0, *map(len, scenes)]), styles or [0] * len(scenes)
-    return StandIns(scenes, starts, bags, bridge, config.text_noise, texts, styles)
+    return StandIns(
+        scenes=scenes,
+        starts=np.cumsum([0, *map(len, scenes)]),
+        bags=bags,
+        bridge=bridge,
+        noise=config.text_noise,
+        words=[[words[: config.max_words] for words in scene] for scene in texts],
+        styles=styles or [0] * len(scenes),
+    )

@@ -57,13 +57,12 @@ def things_of(
         where = dict.fromkeys(actions[:1], phrases[0].region)
         where |= {place: region for places, region in phrases for place in places}
         entries = [*word_bank.entries(words)]
-        for (places, number), own in zip(entries, questions([n for _, n in entries]), strict=True):
-            plain = (
-                number != UNKNOWN
-                and word_bank.words[number] not in word_bank.language.function_words
-            )
-            if plain and places[-1] in where:
-                regions.setdefault(tuple(own), where[places[-1]])
+        asked = questions([number for _, number in entries])
+        for (places, number), question in zip(entries, asked, strict=True):
+            if number == UNKNOWN or word_bank.words[number] in word_bank.language.function_words:
+                continue
+            if places[-1] in where:
+                regions.setdefault(tuple(question), where[places[-1]])
     covers = {region: region.cover(grid).astype(np.float16) for region in {*regions.values()}}
 
     def box(question: tuple[int, ...], region: Region) -> Box:
@@ -74,20 +73,23 @@ def things_of(
             return Box(*corners[:, :2].min(0), *corners[:, 2:].max(0))
         return region.boxes[(corners[:, 2:] - corners[:, :2]).prod(1).argmax()]
 
-    return [Thing(own, covers[region], box(own, region)) for own, region in regions.items()]
+    return [
+        Thing(question, covers[region], box(question, region))
+        for question, region in regions.items()
+    ]
 
 
 def quiz(things: Sequence[Sequence[Thing]], rng: random.Random, fixed: bool = False) -> Quiz | None:
     """A photo is taken to lack another's thing if none of its own has that word."""
-    if not (everything := [thing for own in things for thing in own]):
+    if not (everything := [thing for of_photo in things for thing in of_photo]):
         return None
     size = len(things), (MOST if fixed else min(MOST, max(map(len, things)))) + STRANGERS
     words, boxes = np.zeros((*size, CONTEXT), np.int64), np.zeros((*size, 4), np.float32)
     covers, asked = np.zeros((*size, everything[0].cover.size), np.float32), np.zeros(size, "f")
-    for p, own in enumerate(things):
-        for q, (question, cover, box) in enumerate(rng.sample(own, min(MOST, len(own)))):
+    for p, of_photo in enumerate(things):
+        for q, (question, cover, box) in enumerate(rng.sample(of_photo, min(MOST, len(of_photo)))):
             words[p, q], covers[p, q], boxes[p, q], asked[p, q] = question, cover.ravel(), box, 1
-        held = {thing.question[-1] for thing in own}
+        held = {thing.question[-1] for thing in of_photo}
         for q, (question, _, _) in enumerate(rng.choices(everything, k=STRANGERS), -STRANGERS):
-            words[p, q], asked[p, q] = question, bool(own) and question[-1] not in held
+            words[p, q], asked[p, q] = question, bool(of_photo) and question[-1] not in held
     return Quiz(*map(torch.from_numpy, (words, covers, boxes, asked)))
