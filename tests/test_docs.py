@@ -13,13 +13,11 @@ from PIL import Image
 
 from captioner import Captioner
 
-TUTORIAL = ROOT / "docs/tutorial.md"
-PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("[cd]*/README.md")])]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("[cd]*/README.md")])
 BLOCKS = [
-    found
+    block
     for page in PAGES
-    if page != TUTORIAL
-    for found in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+    for block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 ]
 COMMANDS = [
     shlex.split(line, comments=True)[1:]
@@ -27,7 +25,8 @@ COMMANDS = [
     for line in block.splitlines()
     if language == "sh" and line.startswith(("captioner caption data/samples", "captioner fetch"))
 ]
-PROGRAMS = [block for language, block in BLOCKS if language == "python" and "data/samples" in block]
+PYTHON = [block for language, block in BLOCKS if language == "python" and "data/samples" in block]
+PROGRAMS = [program for program in PYTHON if "register_head" not in program]
 
 
 @pytest.fixture
@@ -66,7 +65,7 @@ def test_a_program_runs_and_saves_its_figures(clone, program, tmp_path):
 
 
 def test_the_tutorial_is_short_and_its_head_learns(clone, toy_data, tables, tmp_path):
-    (program,) = re.findall(r"^```python\n(.*?)^```", TUTORIAL.read_text("utf-8"), re.M | re.S)
+    (program,) = {*PYTHON} - {*PROGRAMS}
     assert len(program.splitlines()) < 40
     shutil.copytree(toy_data, tmp_path / "data/flickr8k")
     exec(program, scope := {})
@@ -77,10 +76,10 @@ def test_the_tutorial_is_short_and_its_head_learns(clone, toy_data, tables, tmp_
 
 
 def test_the_examples_were_found():
-    assert len(COMMANDS) > 5 and len(PROGRAMS) > 1
+    assert len(COMMANDS) > 5 and len(PROGRAMS) > 2 and len(PYTHON) == len(PROGRAMS) + 1
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_every_link_leads_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / name if name else page
