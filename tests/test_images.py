@@ -88,10 +88,10 @@ def test_exif_orientation_is_applied_once(tmp_path, mode, kind, orientation):
     stored.save(path, kind, exif=turned(orientation))
     stored.info["exif"] = turned(orientation).tobytes()
     expected = ImageOps.exif_transpose(stored).convert("RGB")
-    with Image.open(path) as given:
-        for source in (path, path.read_bytes(), given, given, load_photo(path, 8)):
+    with Image.open(path) as opened:
+        for source in (path, path.read_bytes(), opened, opened, load_photo(path, 8)):
             assert np.array_equal(load_photo(source, 8), expected)
-        assert given.filename == str(path)
+        assert opened.filename == str(path)
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA"])
@@ -218,9 +218,9 @@ def test_deep_grey_fills_the_range_whatever_its_scale(dtype, black, white):
 def test_a_stray_float_spoils_only_its_own_pixel(stray):
     values = GREY / np.float32(255)
     values[0, 0] = stray
-    found = np.asarray(load_photo(tiff(values), 8))[..., 0]
-    assert found[0, 0] == (255 if stray > 1 else 0)
-    assert np.array_equal(found[1:], GREY[1:])
+    loaded = np.asarray(load_photo(tiff(values), 8))[..., 0]
+    assert loaded[0, 0] == (255 if stray > 1 else 0)
+    assert np.array_equal(loaded[1:], GREY[1:])
 
 
 def test_floats_of_an_unusual_scale_are_not_black():
@@ -314,7 +314,9 @@ def test_a_profile_applies_in_any_mode_and_leaves_transparency_white(mode):
         stored = in_space(SMALL, ADOBE, 1.8).convert(mode, palette=Image.Palette.ADAPTIVE)
     else:
         expected, icc = Image.fromarray(GREY.copy()), profile(b"mntrGRAYXYZ ", {"kTRC": curve(1)})
-        stored = Image.fromarray((light(GREY) * 255).round().astype("u1")).convert(mode)
+        depth = "u2" if mode == "I;16" else "u1"  # with a profile, white has the full depth
+        levels = (light(GREY) * np.iinfo(depth).max).round().astype(depth)
+        stored = Image.fromarray(levels).convert(mode)
     if "A" in mode:
         stored.paste((0,) * len(mode), (0, 0, 40, 40))
         expected.paste("white", (0, 0, 40, 40))
@@ -373,7 +375,7 @@ def test_an_avif_with_junk_exif_is_still_turned(junk):
 @pytest.mark.parametrize("tag", [(282, 2, 2, b"x"), (296, 2, 4, b"abc"), (34665, 2, 4, b"abc")])
 def test_a_fault_in_another_tag_does_not_lose_the_orientation(tag):
     tags = [(274, 3, 1, b"\6"), (296, 3, 1, b"\2"), tag]
-    entries = b"".join(struct.pack("<HHI4s", *own) for own in tags)
+    entries = b"".join(struct.pack("<HHI4s", *fields) for fields in tags)
     exif = b"Exif\0\0II*\0\x08\0\0\0\3\0" + entries + bytes(4)
     assert distance(with_segment(saved(SIDEWAYS, "JPEG"), 0xE1, exif), SMALL) < 3
 
@@ -461,6 +463,3 @@ def test_a_pngs_text_cannot_stop_it_or_lose_its_orientation_and_profile(extra, p
 def test_a_cut_png_is_refused():
     with pytest.raises(CaptionerError, match="truncated"):
         load_photo(saved(SMALL, "PNG")[:9000], 8)
-
-
-# Folders
