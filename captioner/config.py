@@ -167,7 +167,7 @@ class Config:
         config, known = self, self.settings()
         for key, value in settings.items():
             if key not in known:
-                near = [k for k in known if k.endswith(f".{key}")]
+                near = [setting for setting in known if setting.endswith(f".{key}")]
                 near = near or difflib.get_close_matches(key, known, n=1)
                 hint = f"; did you mean {' or '.join(near)}?" if near else ""
                 raise UsageError(f"there is no setting {key!r}{hint}")
@@ -185,7 +185,8 @@ class Config:
         if not 1 <= top <= max(1, beam_size):
             raise UsageError(f"top must be from 1 to the beam size, {beam_size}, not {top}")
         changes["beam_size"] = beam_size
-        return self.updated({f"search.{k}": v for k, v in changes.items() if v is not None}).search
+        settings = {f"search.{name}": value for name, value in changes.items() if value is not None}
+        return self.updated(settings).search
 
 
 def flatten(tables: Mapping[str, Any]) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def cache_root() -> Path:
 
 
 def read_text(path: Path) -> str:
-    """A user's text file, in any encoding that a spreadsheet saves, with \\n for line ends."""
+    """A user's text file, in any encoding that their programs save, with \\n for line ends."""
     try:
         _check_size(path.stat().st_size, path)
         with path.open("rb") as file:
@@ -41,10 +41,10 @@ def read_text(path: Path) -> str:
 
 
 def read_stream(stream: IO[bytes], name: str | Path) -> str:
+    """chardet names the encoding. It sees all the text, as the first accent may come late."""
     data = stream.read(MAX_TEXT_BYTES + 1)
     _check_size(len(data), name)
-    found = chardet.detect(data, max_bytes=len(data) + 1)
-    if not (encoding := found["encoding"]):
+    if not (encoding := chardet.detect(data, max_bytes=len(data) + 1)["encoding"]):
         raise CaptionerError(f"{name}: not a text file; save a spreadsheet as CSV UTF-8")
     try:
         text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
@@ -81,7 +81,7 @@ def replacing(path: Path) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise CaptionerError(f"{path}: cannot write it ({cause(error)})") from None
+        raise _unwritable(path, error) from None
 
 
 def _inherit(scratch: Path, path: Path) -> None:
@@ -111,6 +111,24 @@ def write(path: Path, content: str | bytes) -> None:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def flush_folder(folder: Path) -> None:
+    """A file that has replaced another outlives a power cut only once its folder is flushed."""
+    if os.name != "posix":  # Windows cannot open a folder
+        return
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+
+
+def _unwritable(path: Path, error: OSError) -> CaptionerError:
+    return CaptionerError(f"{path}: cannot write it ({cause(error)})")
+
+
 @contextmanager
 def claimed(path: Path, lock: Path) -> Iterator[None]:
     """Hold a file or a folder against other processes, or refuse at once."""
@@ -120,7 +138,7 @@ def claimed(path: Path, lock: Path) -> Iterator[None]:
     except Timeout:
         raise CaptionerError(f"{path}: another process is writing it") from None
     except OSError as error:
-        raise CaptionerError(f"{path}: cannot write it ({cause(error)})") from None
+        raise _unwritable(path, error) from None
     with held:
         yield
 
@@ -131,9 +149,9 @@ def remove_scraps(folder: Path) -> None:
         scrap.unlink(missing_ok=True)
 
 
-def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+def as_paths(names: PathLike | Iterable[PathLike]) -> list[Path]:
     """From one path or several."""
-    paths = [Path(given)] if isinstance(given, str | os.PathLike) else [*map(Path, given)]
+    paths = [Path(names)] if isinstance(names, str | os.PathLike) else [*map(Path, names)]
     if not paths:
         raise UsageError("data must name at least one dataset")
     return paths

@@ -65,8 +65,8 @@ def test_a_page_replaces_only_a_page_unasked_and_never_a_photo(cli, toy_run, pho
         ([odd, "--overwrite"], 2, "is one of the photos"),
         ([page / "under.html"], 1, "cannot write it"),
     ]:
-        found, out, (error,) = cli(*call, *more)
-        assert (found, out, message in error) == (status, [], True)
+        exited, out, (error,) = cli(*call, *more)
+        assert (exited, out, message in error) == (status, [], True)
     assert page.read_text() == "mine"
     assert cli(*call, page, "--overwrite")[0] == cli(*call, page, "--text", "mauve")[0] == 0
     assert cli("caption", "gone.jpg", *call[2:], page)[0] == 1
@@ -109,8 +109,8 @@ def test_a_files_name_cannot_command_the_terminal(cli, toy_run, photos):
     ],
 )
 def test_a_mistake_gets_one_line(cli, call, status, message):
-    found, out, (error,) = cli(*call.split())
-    assert (found, out, message in error) == (status, [], True)
+    exited, out, (error,) = cli(*call.split())
+    assert (exited, out, message in error) == (status, [], True)
 
 
 def test_evaluate_repeats_the_validation_score_of_training(cli, toy_run, toy_data):

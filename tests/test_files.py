@@ -20,8 +20,10 @@ def like_windows(monkeypatch):
     replaced, replace = [], os.replace
 
     def strictly(source, target):
-        if (own := Path("/proc/self")).exists():
-            held = "\n".join([*map(os.path.realpath, own.glob("fd/*")), (own / "maps").read_text()])
+        if (process := Path("/proc/self")).exists():
+            held = "\n".join(
+                [*map(os.path.realpath, process.glob("fd/*")), (process / "maps").read_text()]
+            )
             assert not any(os.path.realpath(path) in held for path in (source, target))
         replace(source, target)
         replaced.append(Path(target))

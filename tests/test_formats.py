@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from captioner import Captioner, Translator
 from captioner.formats.checkpoint import Checkpoint
+from captioner.formats.paths import file_digest
 from captioner.formats.recipe import load_recipe
 from captioner.formats.tensors import weights_hash
 
@@ -21,6 +22,7 @@ CAPTION = "caption --checkpoint run --output job.jsonl --resume"
 BEGUN = "train --data more.csv --epochs 2 --batch-size 4 --out begun --resume"
 BEGUN += " --set train.precision=float32 --set search.max_words=4"
 WEIGHTS = ["--encoder-weights", "weights.safetensors"]
+GET_BEST_1 = "git show 555ce1c:checkpoints/best-1.safetensors"
 PHOTOS = [f"{i}.png" for i in range(16)]
 
 
@@ -119,6 +121,27 @@ def test_a_run_from_another_model_needs_that_models_words_once(cli, written, tmp
     ends_as_the_unbroken_run_did(cli, written, "--init-from", "run")
     shutil.rmtree("run")
     assert cli(*BEGUN.split(), *WEIGHTS, "--init-from", "run", "--epochs", 3)[0] == 0
+
+
+@only_v2
+def test_a_run_that_needs_best_1_says_where_it_is_and_goes_on_with_it(cli, written, monkeypatch):
+    monkeypatch.setattr("captioner.training.run.BEST_1_WEIGHTS", Checkpoint.load("run").digest())
+    for more in ([], ["--init-from", "best"], ["--init-from", "best-1"]):
+        status, _, (line,) = cli(*BEGUN.split(), *WEIGHTS, *more)
+        assert (status, GET_BEST_1 in line, "--init-from" in line) == (2, True, True)
+    ends_as_the_unbroken_run_did(cli, written, "--init-from", "run/best.safetensors")
+
+
+@only_v1
+def test_a_job_that_needs_best_1_says_where_it_is_and_goes_on_with_it(cli, written, monkeypatch):
+    monkeypatch.setattr("captioner.outputs.jobs.BEST_1_FILE", file_digest("run"))
+    call, output = ["caption", "--output", "job.jsonl", "--resume", *PHOTOS[:3]], Path("job.jsonl")
+    before = output.read_text()
+    for more in ([], ["--checkpoint", "best"], ["--checkpoint", "best-1"]):
+        status, _, (line,) = cli(*call, *more)
+        assert (status > 0, GET_BEST_1 in line, output.read_text()) == (True, True, before)
+    assert cli(*call, *WEIGHTS, "--checkpoint", "run/best.safetensors")[0] == 0
+    assert output.read_text().removeprefix(before).count("\n") == 1
 
 
 @only_v3

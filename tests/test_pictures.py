@@ -6,7 +6,8 @@ from conftest import make
 from PIL import Image, ImageCms, ImageDraw, PngImagePlugin
 from test_images import SMALL, saved, turned
 
-from captioner.photos.loading import TURNS, load_photo
+from captioner.photos.loading import load_photo
+from captioner.photos.orientation import TURNS
 
 XMP = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
 <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
@@ -20,9 +21,9 @@ def sidecar(orientation, more=""):
 
 
 def looks_like(source, expected):
-    found = load_photo(source, 224)
+    loaded = load_photo(source, 224)
     return (
-        found.size == expected.size and np.abs(np.subtract(found, expected, dtype=int)).mean() < 8
+        loaded.size == expected.size and np.abs(np.subtract(loaded, expected, dtype=int)).mean() < 8
     )
 
 
@@ -35,9 +36,9 @@ def test_a_clear_ground_contrasts_with_what_is_drawn(mode, hidden, inks, ground)
     art = Image.new("RGBA", (64, 64), (hidden, hidden, hidden, 0))
     for i, ink in enumerate(inks):
         ImageDraw.Draw(art).rectangle((8 + 28 * i, 8, 28 + 28 * i, 56), ink)
-    found = load_photo(saved(art.convert(mode), "PNG"), 64)
-    assert found.getpixel((0, 0)) == (ground,) * 3
-    assert abs(found.convert("L").getpixel((16, 32)) - ground) > 100
+    loaded = load_photo(saved(art.convert(mode), "PNG"), 64)
+    assert loaded.getpixel((0, 0)) == (ground,) * 3
+    assert abs(loaded.convert("L").getpixel((16, 32)) - ground) > 100
 
 
 def test_white_that_has_a_dark_outline_stays_on_white():
@@ -120,10 +121,10 @@ def test_a_full_first_frame_is_kept_even_if_a_later_one_is_damaged():
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.tif", "a.heic", "a.avif"])
-@pytest.mark.parametrize(("own", "recorded"), [(1, 6), (6, 6), (6, 1), (8, 5)])
-def test_a_sidecars_orientation_takes_the_place_of_the_photos(tmp_path, name, own, recorded):
+@pytest.mark.parametrize(("in_exif", "recorded"), [(1, 6), (6, 6), (6, 1), (8, 5)])
+def test_a_sidecars_orientation_takes_the_place_of_the_photos(tmp_path, name, in_exif, recorded):
     stored = SMALL if recorded == 1 else SMALL.transpose(TURNS[{6: 8, 5: 5}[recorded]])
-    stored.save(tmp_path / name, exif=turned(own).tobytes())
+    stored.save(tmp_path / name, exif=turned(in_exif).tobytes())
     assert looks_like(make(tmp_path, {f"{name}.xmp": sidecar(recorded)}) / name, SMALL)
 
 

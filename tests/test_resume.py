@@ -10,9 +10,9 @@ import pytest
 from captioner.errors import CaptionerError, UsageError
 from captioner.formats.paths import BEST
 from captioner.outputs.jobs import Job, Outcome
-from captioner.outputs.records import Style
+from captioner.outputs.records import RowFormat
 
-STYLE = Style(top=2, maps=False, sentence=False)
+FORMAT = RowFormat(top=2, maps=False, sentence=False)
 IMAGES = [
     "a.jpg",
     "a.jpg.png",
@@ -26,13 +26,13 @@ IMAGES = [
 
 
 def row(kind, image, text="ours"):
-    return (STYLE.csv if kind == "csv" else STYLE.json)(image, CaptionerError(text))
+    return (FORMAT.csv if kind == "csv" else FORMAT.json)(image, CaptionerError(text))
 
 
 def run(path, batches=9, settings=None):
     """As the command does, with two photos a batch."""
     kind = path.suffix[1:]
-    job = Job(path, IMAGES, settings or {}, STYLE.csv_header() * (kind == "csv"))
+    job = Job(path, IMAGES, settings or {}, FORMAT.csv_header() * (kind == "csv"))
     with job.claimed(resume=True, overwrite=False):
         for first in range(job.done, len(IMAGES), 2)[:batches]:
             job.append([Outcome(image, row(kind, image)) for image in IMAGES[first : first + 2]])
@@ -72,8 +72,8 @@ def test_edits_are_kept_or_the_file_is_refused_and_unchanged(tmp_path, kind, see
     rows += [(name, "added") for name in ("new.jpg", "g.jpg") if rng.random() < 0.3]
     rng.shuffle(rows)
     lossy = rng.choice([None, None, None, "delete", "cut"])
-    lines = [row(kind, *each) for each in rows[lossy == "delete" :]]
-    text = STYLE.csv_header()[rng.random() < 0.5 :] * (kind == "csv") + "".join(lines)
+    lines = [row(kind, image, text) for image, text in rows[lossy == "delete" :]]
+    text = FORMAT.csv_header()[rng.random() < 0.5 :] * (kind == "csv") + "".join(lines)
     text = text.replace("\r\n", rng.choice(["\r\n", "\n"]))
     text = rng.choice([text, text.rstrip(), text + "\n"])
     edited = text.encode(errors="backslashreplace")

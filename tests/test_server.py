@@ -51,8 +51,8 @@ def health(port):
 
 
 def colour(row):
-    (found,) = set(COLOURS) & set(row["caption"].split())
-    return found
+    (named,) = set(COLOURS) & set(row["caption"].split())
+    return named
 
 
 def test_a_photo_that_cannot_meet_the_demands_fails_alone_in_a_form(model, port, monkeypatch):
@@ -60,7 +60,7 @@ def test_a_photo_that_cannot_meet_the_demands_fails_alone_in_a_form(model, port,
 
     def unmet_for_red(photos, **options):
         pairs = zip(photos, many(photos, **options), strict=True)
-        return [UnmetDemands("<bytes>: unmet") if own == RED else found for own, found in pairs]
+        return [UnmetDemands("<bytes>: unmet") if photo == RED else said for photo, said in pairs]
 
     monkeypatch.setattr(model, "caption_many", unmet_for_red)
     status, text = post(port, **form(("r.png", RED), ("b.png", BLUE)), min_words=2)
@@ -224,9 +224,9 @@ def test_a_form_of_one_photo_or_of_the_most_is_a_list_too(port):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_request_gets_an_error_row_and_gives_up_its_place(port, options, status, message):
-    found, text = post(port, **{"body": RED, "name": "a.png"} | options)
+    answered, text = post(port, **{"body": RED, "name": "a.png"} | options)
     row = json.loads(text)
-    assert (found, row["image"], row["error"][:7]) == (status, "a.png", "a.png: ")
+    assert (answered, row["image"], row["error"][:7]) == (status, "a.png", "a.png: ")
     assert message in row["error"]
     assert health(port)["requests"] == 0
 
@@ -355,7 +355,7 @@ def test_health_and_openapi_describe_the_service_and_no_page_needs_the_internet(
     paths = json.loads(fetch(port, "GET", "/openapi.json").text)["paths"]
     caption = paths["/caption"]["post"]
     assert set(paths) == {"/caption", "/health"}
-    assert {each["name"] for each in caption["parameters"]} >= {"include", "top", "keywords"}
+    assert {query["name"] for query in caption["parameters"]} >= {"include", "top", "keywords"}
     assert "multipart/form-data" in caption["requestBody"]["content"]
     assert set(caption["responses"]) == {"200", "400", "404", "408", "413", "415", "422", "503"}
     assert [fetch(port, "GET", path).status for path in ("/", "/docs", "/redoc")] == [200, 404, 404]

@@ -8,7 +8,7 @@ from conftest import make, square_photo
 from made_up import BOX, REGION, dragon
 
 from captioner import Caption
-from captioner.outputs.records import Style
+from captioner.outputs.records import RowFormat
 from captioner.server import schema
 
 
@@ -21,7 +21,7 @@ def call(toy_run, tmp_path):
 @pytest.mark.parametrize("maps", [False, True])
 def test_json_gives_each_word_its_box_and_on_request_its_grounding(maps):
     result = dragon(region=REGION, alternatives=[dragon()])
-    line = Style(top=2, maps=maps, sentence=False).json("a.png", result)
+    line = RowFormat(top=2, maps=maps, sentence=False).json("a.png", result)
     schema.Captioned.model_validate_json(line, strict=True, extra="forbid")
     record = json.loads(line)
     words = record["words"]

@@ -48,7 +48,7 @@ def write(folder, caption, keywords=("dog", "grass"), overwrite=False, name="a.j
 
 
 def tag(path, *tags):
-    call = ["exiftool", "-q", "-overwrite_original", *(f"-{each}" for each in tags), path]
+    call = ["exiftool", "-q", "-overwrite_original", *(f"-{change}" for change in tags), path]
     subprocess.run(call, check=True)
 
 
@@ -60,9 +60,9 @@ def test_the_command_writes_a_sidecar_and_leaves_the_photo(cli, toy_run, tmp_pat
     photo = make(tmp_path, {"a.png": square_photo("red", 0)}) / "a.png"
     before, call = photo.read_bytes(), ["--checkpoint", toy_run, "--json", "--keywords"]
     row = json.loads(cli("caption", photo, *call, "--xmp", "--sentence")[1][0])
-    found = exiftool(tmp_path / "a.png.xmp")
-    assert [found[key] for key in TEXTS] == [row["caption"]] * 2
-    assert (found["XMP-dc:Subject"], photo.read_bytes()) == (row["keywords"], before)
+    stored = exiftool(tmp_path / "a.png.xmp")
+    assert [stored[key] for key in TEXTS] == [row["caption"]] * 2
+    assert (stored["XMP-dc:Subject"], photo.read_bytes()) == (row["keywords"], before)
 
 
 @pytest.mark.parametrize(
@@ -113,8 +113,8 @@ def test_a_new_sidecar_starts_from_what_is_inside_the_photo(tmp_path, name, tags
     tag(photo, f"{text}={SAID}", f"{keyword}=Bébé", "XMP:Rating=5", "XMP:Orientation#=6")
     write(tmp_path, "a dog", name=name)
     for sidecar in (tmp_path / f"{name}.xmp", tmp_path / "a.xmp"):
-        found = [read(sidecar, key) for key in (DESCRIPTION, ALT_TEXT, "xmp:Rating", SUBJECT)]
-        assert found == [[SAID], ["a dog"], ["5"], ["Bébé", "dog", "grass"]]
+        stored = [read(sidecar, key) for key in (DESCRIPTION, ALT_TEXT, "xmp:Rating", SUBJECT)]
+        assert stored == [[SAID], ["a dog"], ["5"], ["Bébé", "dog", "grass"]]
         assert read(sidecar, "tiff:Orientation") == []
 
 
@@ -125,8 +125,8 @@ def test_a_sidecar_of_version_1_stops_hiding_the_photos_text_and_then_follows_it
     for text, rating in [("first", "5"), ("second", "3")]:
         tag(photo, f"XMP:Description={text}", f"XMP:Rating={rating}", f"XMP:Subject={text}")
         write(tmp_path, "a dog")
-        found = [read(sidecar, key) for key in (DESCRIPTION, ALT_TEXT, "xmp:Rating")]
-        assert found == [[text], ["a dog"], [rating]]
+        stored = [read(sidecar, key) for key in (DESCRIPTION, ALT_TEXT, "xmp:Rating")]
+        assert stored == [[text], ["a dog"], [rating]]
     assert read(sidecar, SUBJECT) == ["dog", "first", "grass", "second"]
     write(tmp_path, "asked for", overwrite=True)
     write(tmp_path, "renewed")
@@ -168,9 +168,9 @@ def test_keywords_join_nested_tags_in_every_list_and_a_deleted_tag_stays_away(tm
     tag(sidecar, "Subject=Biscuit", "Subject=AC/DC", "HierarchicalSubject=Pets|Biscuit")
     write(tmp_path, "a dog", ["old", "biscuit"])
     write(tmp_path, "a dog", ["dog"])
-    found, ours = exiftool(sidecar), {"AC/DC", "dog"}
+    stored, ours = exiftool(sidecar), {"AC/DC", "dog"}
     expected = [ours | {name} for name in ("Biscuit", "Pets/Biscuit", "Pets|Biscuit")]
-    assert [{*found[key]} for key in LISTS] == expected
+    assert [{*stored[key]} for key in LISTS] == expected
     tag(sidecar, "TagsList-=Pets/Biscuit")
     write(tmp_path, "a dog", ["dog"])
     assert read(sidecar, "digiKam:TagsList") == ["AC/DC", "dog"]

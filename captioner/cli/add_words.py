@@ -6,9 +6,6 @@ from pathlib import Path
 from captioner.cli import options
 from captioner.datasets.readers.name_lists import read_names
 from captioner.errors import UsageError
-from captioner.formats.checkpoint import Checkpoint
-from captioner.formats.paths import DEFAULT
-from captioner.outputs.records import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,11 +21,11 @@ def run(args: argparse.Namespace) -> int:
     if not any(map(str.strip, lines)):
         raise UsageError("give some names, or a --file that has them")
     options.check_out(args, ".safetensors")
-    saved = Checkpoint.load(args.checkpoint or DEFAULT, "captioning")
+    saved = options.photo_checkpoint(args)
 
     from captioner.inference.added_words import with_words
     from captioner.inference.on_torch import TorchModel
 
-    with_words(TorchModel.load(saved), lines).snapshot().save(args.out)
-    print(f"{printable(str(args.out))} is ready: pass it as --checkpoint")
+    taught = with_words(TorchModel.load(saved), lines).snapshot()
+    options.save_new_checkpoint(args, taught)
     return 0

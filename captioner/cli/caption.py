@@ -18,8 +18,9 @@ from captioner.cli import options
 from captioner.errors import CaptionerError, UsageError, missing_extra, refuse
 from captioner.formats.paths import DEFAULT, file_digest, find_checkpoint
 from captioner.outputs.jobs import Job, Outcome, model_to_resume
-from captioner.outputs.records import Style
+from captioner.outputs.records import RowFormat
 from captioner.outputs.sidecars import Sidecars
+from captioner.photos.finding import find_photos
 from captioner.photos.regions import as_region
 from captioner.search.steering import Steering
 from captioner.visual.scene import LEGENDS, View
@@ -28,6 +29,7 @@ from captioner.words.splitting import given_words
 if TYPE_CHECKING:
     from captioner.inference.captioning import Captioner
     from captioner.inference.results import Caption
+    from captioner.outputs.gallery import Gallery
 
 log = logging.getLogger(__name__)
 
@@ -36,15 +38,13 @@ DEMANDS = ("prefix", "include", "exclude", "min_words", "max_words")
 RENEWED_AT_ONCE = 1024  # photos, as replacing any row rewrites the whole file
 
 
-class Words(NamedTuple):
-    """For a photo's sidecars."""
-
+class SidecarText(NamedTuple):
     caption: str
-    given: str  # those of its words that came from a person
+    typed: str  # those of its words that came from a person
     outdated: str  # a caption of ours that it replaces
 
 
-Keeper = Callable[[str, "Caption", Words], None]
+Writer = Callable[[str, "Caption", SidecarText], None]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -92,34 +92,33 @@ def run(args: argparse.Namespace) -> int:
     if args.region is not None:
         demands["region"] = [*as_region(args.region)]  # a list, as a job's note gives it back
     view = View(args.show or View.show, args.draw_boxes)
-    columns = args.keywords, args.confidence, args.max_words is not None
-    style = Style(args.top, args.maps, args.sentence, *columns)
-    render = {".csv": style.csv, ".jsonl": style.json, "": style.lines}[kind]
+    row_format = RowFormat(
+        args.top,
+        args.maps,
+        args.sentence,
+        keywords=args.keywords,
+        confidence=args.confidence,
+        truncated=args.max_words is not None,
+    )
+    render = {".csv": row_format.csv, ".jsonl": row_format.json, "": row_format.lines}[kind]
     images, failed = _expand(args.images)
     if not images:
         return 1
     if args.resume and args.checkpoint is None:
         args.checkpoint = model_to_resume(args.output)
     args.checkpoint = args.checkpoint or DEFAULT
-    gallery = None
-    if args.html:
-        from captioner.outputs.gallery import Gallery
-
-        gallery = Gallery(
-            args.html, images, args.overwrite, args.checkpoint, args.text, args.sentence, view
-        )
-
-    keepers = _keepers(args, view, images)
+    gallery = _gallery(args, view, images) if args.html else None
+    writers = _writers(args, view, images)
     if gallery:
-        keepers["html"] = lambda image, result, _: gallery.add(image, result)
+        writers["html"] = lambda image, result, _: gallery.add(image, result)
 
     with ExitStack() as stack:
-        header = style.csv_header() if kind == ".csv" else ""
-        settings = _settings(args, style) | demands | manner if args.output else {}
+        header = row_format.csv_header() if kind == ".csv" else ""
+        settings = _settings(args, row_format) | demands | manner if args.output else {}
         job = Job(args.output, images, settings, header) if args.output else None
         if job:
             stack.enter_context(job.claimed(args.resume, args.overwrite))
-        again, rest = (job.unfinished(keepers), images[job.done :]) if job else ([], images)
+        to_renew, to_add = (job.unfinished(writers), images[job.done :]) if job else ([], images)
 
         from captioner.inference.captioning import PHOTOS_AT_ONCE, Captioner
         from captioner.inference.loading import load_model
@@ -127,7 +126,7 @@ def run(args: argparse.Namespace) -> int:
         path = find_checkpoint(args.checkpoint)
         hardware = options.hardware(args)
         model = Captioner(load_model(path, photos=len(images), location=args.location, **hardware))
-        done = len(images) - len(again) - len(rest)
+        done = len(images) - len(to_renew) - len(to_add)
         bar = tqdm(
             total=len(images), initial=done, unit="photo", delay=2, leave=False, disable=None
         )
@@ -148,17 +147,18 @@ def run(args: argparse.Namespace) -> int:
                     if gallery:
                         gallery.add_error(image, result)
                 else:
-                    words = _words(args, job, image, style.text(result))
-                    wrote, confidence = _keep(image, result, words, keepers), result.confidence
-                    failed |= len(wrote) < len(keepers)
+                    text = _sidecar_text(args, job, image, row_format.text(result))
+                    wrote = _write_files(image, result, text, writers)
+                    confidence = result.confidence
+                    failed |= len(wrote) < len(writers)
                 bar.update()
                 yield Outcome(image, render(image, result), wrote, confidence)
 
-        if job and again:
-            for batch in _batches(outcomes(again), RENEWED_AT_ONCE):
+        if job and to_renew:
+            for batch in _batches(outcomes(to_renew), RENEWED_AT_ONCE):
                 job.renew(batch)
         # The model's own batches, so that a resumed job repeats the same arithmetic.
-        for batch in _batches(outcomes(rest), PHOTOS_AT_ONCE):
+        for batch in _batches(outcomes(to_add), PHOTOS_AT_ONCE):
             if job:
                 job.append(batch)
             else:
@@ -168,13 +168,28 @@ def run(args: argparse.Namespace) -> int:
     return int(failed)
 
 
+def _gallery(args: argparse.Namespace, view: View, images: Sequence[str]) -> "Gallery":
+    from captioner.outputs.gallery import Gallery
+
+    return Gallery(
+        args.html,
+        images,
+        args.overwrite,
+        args.checkpoint,
+        text=args.text,
+        sentence=args.sentence,
+        view=view,
+    )
+
+
 def _batches(outcomes: Iterator[Outcome], size: int) -> Iterator[list[Outcome]]:
     return iter(lambda: [*islice(outcomes, size)], [])
 
 
 def _check_call(args: argparse.Namespace) -> str:
     """Refuse flags that would be ignored. Returns the kind of output: .csv, .jsonl or none."""
-    kind = args.output.suffix.lower() if args.output else ".jsonl" * args.json
+    printed = ".jsonl" if args.json else ""
+    kind = args.output.suffix.lower() if args.output else printed
     options.check_pictures(args)
     gif = args.animate and args.animate.suffix.lower() == ".gif"
     steered = any(getattr(args, name) is not None for name in DEMANDS)
@@ -197,24 +212,22 @@ def _check_call(args: argparse.Namespace) -> str:
     return kind
 
 
-def _settings(args: argparse.Namespace, style: Style) -> dict[str, Any]:
+def _settings(args: argparse.Namespace, row_format: RowFormat) -> dict[str, Any]:
     """All that decides a row, for a resumed job to check."""
     settings = {"checkpoint": file_digest(args.checkpoint), "text": args.text}
     settings |= {"fast": bool(args.fast), "no_fast": args.fast is False}
-    return settings | options.search_options(args) | asdict(style)
+    return settings | options.search_options(args) | asdict(row_format)
 
 
 def _expand(names: Sequence[str]) -> tuple[list[str], bool]:
     """Folders become their photos. Also tells whether some folder had none."""
-    from captioner.photos.finding import find_photos
-
     images, empty = [], False
     for name in chain.from_iterable(map(_matches, names)):
-        found = [*map(str, find_photos(Path(name)))] if os.path.isdir(name) else [name]
-        if not found:
+        photos = [*map(str, find_photos(Path(name)))] if os.path.isdir(name) else [name]
+        if not photos:
             log.error("%s: no photos in this folder", name)
             empty = True
-        images += found
+        images += photos
     return images, empty
 
 
@@ -237,58 +250,66 @@ def _explain_each(
             yield error
 
 
-def _words(args: argparse.Namespace, job: Job | None, image: str, caption: str) -> Words:
+def _sidecar_text(
+    args: argparse.Namespace, job: Job | None, image: str, caption: str
+) -> SidecarText:
     """A row that the job already has outweighs the model, as its user may have edited it."""
     if job and (standing := job.standing_caption(image)) not in ("", caption):
-        return Words(standing, standing, "")
-    given = " ".join(filter(None, [args.text, args.prefix, *(args.include or ())]))
-    return Words(caption, given, job.outdated_caption(image) if job else "")
+        return SidecarText(standing, standing, "")
+    typed = " ".join(filter(None, [args.text, args.prefix, *(args.include or ())]))
+    return SidecarText(caption, typed, job.outdated_caption(image) if job else "")
 
 
-def _keepers(args: argparse.Namespace, view: View, images: Sequence[str]) -> dict[str, Keeper]:
+def _writers(args: argparse.Namespace, view: View, images: Sequence[str]) -> dict[str, Writer]:
     """What writes each photo's own files, under the names by which a job remembers them."""
-    keepers: dict[str, Keeper] = {}
+    writers: dict[str, Writer] = {}
     if args.overlay or args.animate:
         from captioner.outputs.overlays import OverlayFolder  # matplotlib is slow to import
     if args.overlay:
         folder = OverlayFolder(args.overlay, args.overlay_format or "png", images)
 
-        def draw(image: str, result: "Caption", _: Words) -> None:
+        def draw(image: str, result: "Caption", _: SidecarText) -> None:
             log.info("drew %s", folder.save(result.overlay(view.show, view.boxes), image))
 
-        keepers[f"{folder.suffix} in {args.overlay}"] = draw
+        writers[f"{folder.suffix} in {args.overlay}"] = draw
     if args.animate:
         gifs = OverlayFolder(args.animate, "gif", images)
 
-        def animate(image: str, result: "Caption", _: Words) -> None:
+        def animate(image: str, result: "Caption", _: SidecarText) -> None:
             log.info("drew %s", gifs.animate(result, image, view))
 
-        keepers[f"gif in {args.animate}"] = animate
+        writers[f"gif in {args.animate}"] = animate
     if args.sidecar:
         sidecars = Sidecars(images, args.overwrite)
-        keepers["txt"] = lambda image, _, words: sidecars.write(
-            image, words.caption, words.outdated
-        )
+
+        def write_txt(image: str, _: "Caption", text: SidecarText) -> None:
+            sidecars.write(image, text.caption, text.outdated)
+
+        writers["txt"] = write_txt
     if args.xmp:
         if not find_spec("pikepdf"):
             raise missing_extra("--xmp", "xmp")
         from captioner.outputs.xmp import XmpSidecars
 
         xmp = XmpSidecars(args.overwrite)
-        keepers["xmp"] = lambda image, r, words: xmp.write(
-            image, words.caption, r.keywords, words.given
-        )
-    return keepers
+
+        def write_xmp(image: str, result: "Caption", text: SidecarText) -> None:
+            xmp.write(image, text.caption, result.keywords, text.typed)
+
+        writers["xmp"] = write_xmp
+    return writers
 
 
-def _keep(image: str, result: "Caption", words: Words, keepers: Mapping[str, Keeper]) -> list[str]:
-    """Write a photo's files and report their errors. Returns the keepers that had none."""
+def _write_files(
+    image: str, result: "Caption", text: SidecarText, writers: Mapping[str, Writer]
+) -> list[str]:
+    """Write a photo's files and report their errors. Returns the writers that had none."""
     if result.truncated:
         log.warning("%s: the caption was cut short by the limit on its length", image)
     wrote = []
-    for name, keeper in keepers.items():
+    for name, writer in writers.items():
         try:
-            keeper(image, result, words)
+            writer(image, result, text)
             wrote.append(name)
         except CaptionerError as error:
             log.error("%s", error)

@@ -43,8 +43,9 @@ def run(args: argparse.Namespace) -> int:
     saved = [Checkpoint.load(args.runs[0])]
     config = saved[0].config.updated({"data.limit": args.limit or 0})
     saved += [Checkpoint.load(name, config.task) for name in args.runs[1:]]
-    for name, own in zip(args.runs, (each.config.data for each in saved), strict=True):
-        if (own.source, own.target) != (config.data.source, config.data.target):
+    for name, checkpoint in zip(args.runs, saved, strict=True):
+        data = checkpoint.config.data
+        if (data.source, data.target) != (config.data.source, config.data.target):
             raise UsageError(f"{name}: has other languages than {args.runs[0]}")
 
     from captioner.devices import choose_device

@@ -89,27 +89,27 @@ def _print(report: dict[str, Any]) -> None:
         _print_faithfulness(report["attention"]["faithfulness"])
 
 
-def _print_grounding(found: dict[str, Any]) -> None:
-    if "correctness" in found:
-        _print_correctness("grounding", found)
-        print(f"{'box with IoU >= 0.5':<24} {found['box_hits']:7.3f}")
-    if swap := found.get("swap"):
+def _print_grounding(scores: dict[str, Any]) -> None:
+    if "correctness" in scores:
+        _print_correctness("grounding", scores)
+        print(f"{'box with IoU >= 0.5':<24} {scores['box_hits']:7.3f}")
+    if swap := scores.get("swap"):
         print(f"\nswap test: peak in the named thing, for {swap['pairs']} pairs")
         for key, label in SWAP.items():
             print(f"{label:<24} {swap[key]:7.3f}")
-    if absent := found.get("absent"):
+    if absent := scores.get("absent"):
         print("\ncalled absent, of the things that are")
         for key in filter(absent.__contains__, ABSENT):
             print(f"{ABSENT[key]:<24} {absent[key]['share']:7.3f} of {absent[key]['asked']}")
 
 
-def _print_correctness(kind: str, found: dict[str, Any]) -> None:
-    sizes, title = found["correctness"], f"{kind}: {found['images']} photos"
+def _print_correctness(kind: str, scores: dict[str, Any]) -> None:
+    sizes, title = scores["correctness"], f"{kind}: {scores['images']} photos"
     print(f"\n{title:<24}", *(f"{size:>7}" for size in sizes))
     print(f"{'phrases':<24}", *(f"{marks['phrases']:7}" for marks in sizes.values()))
     for key, label in CORRECTNESS.items():
         print(f"{label:<24}", *(f"{marks[key]:7.3f}" for marks in sizes.values()))
-    print(f"{'coverage':<24} {found['coverage']:7.3f}")
+    print(f"{'coverage':<24} {scores['coverage']:7.3f}")
 
 
 def _print_faithfulness(falls: dict[str, Any]) -> None:

@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from captioner.cli import options
-from captioner.formats.checkpoint import Checkpoint
-from captioner.formats.paths import DEFAULT
 from captioner.outputs.records import printable
 
 
@@ -23,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options.check_out(args, ".onnx")
     changes = options.search_options(args)
-    saved = Checkpoint.load(args.checkpoint or DEFAULT, "captioning")
+    saved = options.photo_checkpoint(args)
     search = saved.config.searching(**changes, location="likeliest")
     saved = replace(saved, config=replace(saved.config, search=search))
 

@@ -62,8 +62,8 @@ def _holds_weights(path: Path) -> bool:
     """People call torch's zips and pickles `.pth.tar`, or just `.tar`, as a shard is called."""
     if path.suffix.lower() != ".tar":
         return path.suffix.lower() in WEIGHTS
-    torchs = CaptionFile(path).head.startswith((b"PK\x03\x04", b"\x80"))
-    return torchs or path.stem.lower().endswith(WEIGHTS)
+    is_zip_or_pickle = CaptionFile(path).head.startswith((b"PK\x03\x04", b"\x80"))
+    return is_zip_or_pickle or path.stem.lower().endswith(WEIGHTS)
 
 
 def _show_pairs(args: argparse.Namespace) -> None:
@@ -90,7 +90,13 @@ def _dataset_facts(dataset: Dataset) -> dict[str, Any]:
     lengths = [len(caption) for split in SPLITS for caption in words(split)] or [0]
     config = DataConfig()
     vocabulary = Tokenizer().extended(words("train"), config.min_count, config.max_vocabulary)
-    ids = {s: Counter(i for own in words(s) for i in vocabulary.encode(own).tokens) for s in SPLITS}
+    coverage = {}
+    for split in SPLITS:
+        tokens = Counter(
+            chain.from_iterable(vocabulary.encode(caption).tokens for caption in words(split))
+        )
+        if tokens:
+            coverage[split] = round(1 - tokens[UNKNOWN] / tokens.total(), 4)
     return {
         "format": ", ".join(dataset.formats),
         "images": len(dataset.photos),
@@ -98,7 +104,7 @@ def _dataset_facts(dataset: Dataset) -> dict[str, Any]:
         "splits": {split: len(dataset.split(split)) for split in SPLITS},
         "lengths": {"shortest": min(lengths), "median": median(lengths), "longest": max(lengths)},
         "vocabulary": {"words": len(vocabulary) - len(SPECIALS), "min_count": config.min_count},
-        "coverage": {s: round(1 - i[UNKNOWN] / i.total(), 4) for s, i in ids.items() if i},
+        "coverage": coverage,
         "problems": [problem._asdict() for problem in dataset.problems],
     }
 

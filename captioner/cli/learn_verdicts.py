@@ -6,9 +6,6 @@ from pathlib import Path
 from captioner.cli import options
 from captioner.datasets.readers.verdicts import read_verdicts
 from captioner.errors import UsageError
-from captioner.formats.checkpoint import Checkpoint
-from captioner.formats.paths import DEFAULT
-from captioner.outputs.records import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,13 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options.check_out(args, ".safetensors")
     verdicts = read_verdicts(args.verdicts, args.images)
-    saved = Checkpoint.load(args.checkpoint or DEFAULT, "captioning")
+    saved = options.photo_checkpoint(args)
     if not saved.config.model.names:
         raise UsageError(f"{saved.name}: only a model that copies names can learn from verdicts")
 
     from captioner.inference.on_torch import TorchModel
     from captioner.training.verifying import with_verifier
 
-    with_verifier(TorchModel.load(saved), verdicts, args.encoder_weights, args.fast).save(args.out)
-    print(f"{printable(str(args.out))} is ready: pass it as --checkpoint")
+    taught = with_verifier(TorchModel.load(saved), verdicts, args.encoder_weights, args.fast)
+    options.save_new_checkpoint(args, taught)
     return 0

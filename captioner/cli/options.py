@@ -8,6 +8,9 @@ from typing import Any
 from captioner.config import LOCATIONS, Config
 from captioner.datasets.dataset import SPLITS, WHOLE, Hints
 from captioner.errors import UsageError
+from captioner.formats.checkpoint import Checkpoint
+from captioner.formats.paths import DEFAULT
+from captioner.outputs.records import printable
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
@@ -101,10 +104,19 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def photo_checkpoint(args: argparse.Namespace) -> Checkpoint:
+    return Checkpoint.load(args.checkpoint or DEFAULT, "captioning")
+
+
 def add_new_checkpoint(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="FILE", help="the new checkpoint")
     add("--overwrite", action="store_true", help="replace that file if it exists")
+
+
+def save_new_checkpoint(args: argparse.Namespace, checkpoint: Checkpoint) -> None:
+    checkpoint.save(args.out)
+    print(f"{printable(str(args.out))} is ready: pass it as --checkpoint")
 
 
 def check_out(args: argparse.Namespace, suffix: str) -> None:

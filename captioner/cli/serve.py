@@ -71,10 +71,14 @@ def _review(args: argparse.Namespace) -> None:
     from captioner.server.review.progress import Review
     from captioner.server.review.routes import application
 
-    with Review.claimed(args.review, args.images) as review, _listen(args.host, args.port) as own:
-        hosts, key = _hosts(own, args.host), secrets.token_urlsafe(16)
+    with (
+        Review.claimed(args.review, args.images) as review,
+        _listen(args.host, args.port) as listener,
+    ):
+        hosts, key = _hosts(listener, args.host), secrets.token_urlsafe(16)
+        page = f"/?key={key}" if "*" in hosts else ""
         try:
-            _serve(application(review, hosts, key), own, f"/?key={key}" if "*" in hosts else "")
+            _serve(application(review, hosts, key), listener, page)
         finally:
             if accepted := len(review.accepted):
                 log.info("%s has the accepted captions, %d in all", review.result.path, accepted)
@@ -93,10 +97,10 @@ def _host(listener: socket.socket) -> str:
     return f"[{address}]" if ":" in address else address
 
 
-def _hosts(listener: socket.socket, given: str) -> list[str]:
+def _hosts(listener: socket.socket, asked_for: str) -> list[str]:
     """The names to answer to. On a network, we cannot know what the machine is called."""
     private = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-    return [_host(listener), "localhost", given] if private else ["*"]
+    return [_host(listener), "localhost", asked_for] if private else ["*"]
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from captioner import files
 from captioner.cli import options
 from captioner.errors import CaptionerError, UsageError
-from captioner.outputs.records import Style, printable
+from captioner.outputs.records import RowFormat, printable
 
 if TYPE_CHECKING:
     from captioner.inference.results import Translation
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     from captioner.outputs.gallery import Gallery
 
     gallery = Gallery(args.html, [], args.overwrite, args.checkpoint) if args.html else None
-    style = Style(args.top, args.maps, sentence=False)
+    row_format = RowFormat(args.top, args.maps, sentence=False)
 
     from captioner.inference.translating import Translator
 
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
                 gallery.add_error(f"line {number}", result)
         else:
             line = printable(result.text)
-            record |= {"source": result.source} | style.record(result, "translation")
+            record |= {"source": result.source} | row_format.record(result, "translation")
             if args.overlay and result.words:
                 _draw(result, number, args.overlay, args.overlay_format or "png")
             if gallery and result.words:
@@ -78,10 +78,10 @@ def run(args: argparse.Namespace) -> int:
     return int(failed)
 
 
-def _batches(given: Sequence[str]) -> Iterator[Sequence[str]]:
+def _batches(arguments: Sequence[str]) -> Iterator[Sequence[str]]:
     """Someone who types gets each answer at once."""
-    if given:
-        yield given
+    if arguments:
+        yield arguments
     elif sys.stdin.isatty():
         yield from ([line.rstrip("\n")] for line in sys.stdin)
     else:
@@ -105,5 +105,6 @@ def _blocks(stream: Any) -> Iterator[str]:
 def _draw(result: "Translation", number: int, folder: Path, suffix: str) -> None:
     from captioner.outputs.overlays import OverlayFolder
 
-    name = "-".join([str(number), *[*filter(str.isalnum, result.source)][:NAMING_WORDS]])
+    words = [word for word in result.source if word.isalnum()]
+    name = "-".join([str(number), *words[:NAMING_WORDS]])
     log.info("drew %s", OverlayFolder(folder, suffix, []).save(result.overlay(), name))

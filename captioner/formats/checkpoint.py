@@ -1,6 +1,5 @@
 """A trained model as one safetensors file that describes itself."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -73,7 +72,7 @@ class Checkpoint:
         return {
             "task": self.config.task,
             "config": self.config.settings(),
-            "vocabularies": {side: own.vocabulary for side, own in sides.items() if own},
+            "vocabularies": {side: words.vocabulary for side, words in sides.items() if words},
             "tokenizer": {"name": self.tokenizer.name, "settings": self.tokenizer.settings},
             "encoders": [self.encoder] if self.encoder else [],
             "training": self.training,
@@ -83,7 +82,7 @@ class Checkpoint:
         }
 
     @classmethod
-    def load(cls, name_or_path: str | os.PathLike[str], task: str | None = None) -> "Checkpoint":
+    def load(cls, name_or_path: files.PathLike, task: str | None = None) -> "Checkpoint":
         """With a `task`, a model for the other one is refused."""
         path = find_checkpoint(name_or_path)
         if is_exported(path):
@@ -100,9 +99,8 @@ class Checkpoint:
     @classmethod
     def parse(cls, arrays: Arrays, header: Mapping[str, Any], path: Path) -> "Checkpoint":
         config, kind = read_config(header, path), TOKENIZERS.get(header["tokenizer"]["name"])
-        if not kind or header["tokenizer"]["settings"] != kind.settings:
-            raise CaptionerError(f"{path}: {NEWER}")
-        if header["task"] != config.task:
+        settings = header["tokenizer"]["settings"]
+        if not kind or settings != kind.settings or header["task"] != config.task:
             raise CaptionerError(f"{path}: {NEWER}")
         vocabularies, source, encoder = header["vocabularies"], None, {}
         if config.data.source:
@@ -117,7 +115,8 @@ class Checkpoint:
         if config.model.word_bank:
             words = [*tokenizer.vocabulary, *header["names"]]
             word_bank = WordBank.checked(words, under("lexicon.", arrays), language)
-        labels = Labels(**{k: tuple(map(str, own)) for k, own in header.get("labels", {}).items()})
+        columns = header.get("labels", {})
+        labels = Labels(**{column: tuple(map(str, names)) for column, names in columns.items()})
         return cls(
             config,
             tokenizer,

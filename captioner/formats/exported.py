@@ -35,8 +35,8 @@ def packed(
             tensor.doc_string, tensor.raw_data = key, b""
     contents = {name: graph.SerializeToString() for name, graph in graphs.items()}
     contents[CHECKPOINT] = replace(checkpoint, weights={}, encoder_weights={}).as_bytes()
-    parts = {name: base64.b64encode(content).decode() for name, content in contents.items()}
-    return {METADATA_KEY: json.dumps({"version": VERSION, "parts": parts})}
+    encoded = {name: base64.b64encode(content).decode() for name, content in contents.items()}
+    return {METADATA_KEY: json.dumps({"version": VERSION, "parts": encoded})}
 
 
 def unpacked(path: Path) -> dict[str, bytes]:
@@ -46,12 +46,12 @@ def unpacked(path: Path) -> dict[str, bytes]:
 
     try:
         whole = onnx.load_from_string(path.read_bytes())
-        entry = json.loads({own.key: own.value for own in whole.metadata_props}[METADATA_KEY])
+        entry = json.loads({prop.key: prop.value for prop in whole.metadata_props}[METADATA_KEY])
         if entry["version"] > VERSION:
             raise CaptionerError(f"{path}: {NEWER}")
-        parts = {name: base64.b64decode(text) for name, text in entry["parts"].items()}
-        contents, shared = {CHECKPOINT: parts.pop(CHECKPOINT)}, _by_hash(whole)
-        for name, content in parts.items():
+        stored = {name: base64.b64decode(text) for name, text in entry["parts"].items()}
+        contents, shared = {CHECKPOINT: stored.pop(CHECKPOINT)}, _by_hash(whole)
+        for name, content in stored.items():
             graph = onnx.load_from_string(content)
             for tensor in graph.graph.initializer:
                 if tensor.doc_string:
@@ -72,7 +72,7 @@ def _without_hints(step: "GraphProto") -> None:
     """Version 1's step had hints on its logits as input 4, in the shape of its input 8."""
     from onnx.helper import make_node
 
-    places = {own.name: int(own.name.removeprefix("in_")) for own in step.input}
+    places = {value.name: int(value.name.removeprefix("in_")) for value in step.input}
     names = {name: f"in_{place - (place > 4)}" for name, place in places.items()} | {"in_4": "none"}
     for node in step.node:
         node.input[:] = [names.get(name, name) for name in node.input]

@@ -11,8 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from captioner.formats.fingerprint import Fingerprint
-from captioner.formats.note import Note
+from captioner.formats.note import Fingerprint, Note
 
 VERSION = 2
 
@@ -60,3 +59,8 @@ def note_path(output: Path) -> Path:
 
 def ledger_path(output: Path) -> Path:
     return output.with_name(f".{output.name}.photos")
+
+
+def lock_path(output: Path) -> Path:
+    """A job and a review of its output both hold this."""
+    return output.with_name(f".{output.name}.lock")

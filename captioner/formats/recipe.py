@@ -1,7 +1,5 @@
 """A recipe: a TOML file that lists the settings that it changes."""
 
-import io
-import json
 import re
 import tomllib
 from dataclasses import asdict
@@ -11,8 +9,8 @@ from typing import Any
 import tomli_w
 
 from captioner.config import RETIRED, Config, flatten
-from captioner.errors import CaptionerError, UsageError, cause
-from captioner.files import PathLike
+from captioner.errors import UsageError
+from captioner.files import PathLike, read_text
 
 VERSION = 1
 FOLDER = Path(__file__).parent.parent / "recipes"
@@ -20,7 +18,7 @@ MAX_BYTES = 1 << 20
 
 
 def recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(FOLDER.glob("*.toml"), key=lambda p: p.stem)}
+    return {path.stem: path for path in sorted(FOLDER.glob("*.toml"), key=lambda path: path.stem)}
 
 
 def load_recipe(name_or_path: PathLike, base: Config | None = None) -> Config:
@@ -32,9 +30,7 @@ def load_recipe(name_or_path: PathLike, base: Config | None = None) -> Config:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError("is past the limit for a recipe, 1 MB")
-        data = path.read_bytes()  # Windows' editors add a byte-order mark, or save UTF-16
-        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
-        tables = _parsed(text)
+        tables = _parsed(read_text(path))
         if tables.pop("version", VERSION) != VERSION:
             raise UsageError("written for a newer captioner; upgrade to use it")
         settings = {key: value for key, value in flatten(tables).items() if key not in RETIRED}
@@ -43,8 +39,6 @@ def load_recipe(name_or_path: PathLike, base: Config | None = None) -> Config:
         raise UsageError(f"{path}: {error}") from None
     except RecursionError:
         raise UsageError(f"{path}: nested too deeply to be a recipe") from None
-    except OSError as error:
-        raise CaptionerError(f"{path}: {cause(error)}") from None
 
 
 def _parsed(text: str) -> dict[str, Any]:

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from captioner.formats.fingerprint import Fingerprint
-from captioner.formats.note import Note
+from captioner.formats.note import Fingerprint, Note
 
 VERSION = 2
 # `train` takes no other of these for a photo or a caption. A few photos also need `split`.
@@ -73,7 +72,9 @@ class ReviewNote(Note):
             return note
         rejected, history = {*note.get("rejected", [])}, note.get("history", [])
         names = sorted(rejected | {name for name, _ in history})
-        records = [Record(name=n, decision=Decision(rejected=n in rejected)) for n in names]
+        records = [
+            Record(name=name, decision=Decision(rejected=name in rejected)) for name in names
+        ]
         steps = [(names.index(name), before) for name, before in history]
         return note | {"version": VERSION, "records": records, "history": steps}
 

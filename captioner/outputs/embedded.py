@@ -12,8 +12,8 @@ from PIL import Image, IptcImagePlugin
 from PIL.ExifTags import IFD, Base
 from PIL.ImageFile import ImageFile
 
-from captioner.outputs.packet import DESCRIPTION, SUBJECT, Packet
-from captioner.photos.loading import opened
+from captioner.outputs.packet import DESCRIPTION, FOR_EXTENSION, SUBJECT, Packet
+from captioner.photos.opening import opened
 
 IPTC = {  # by dataset, in record 2
     5: "dc:title",
@@ -53,10 +53,10 @@ PNG = {
 RATING = 0x4746
 FIELDS = [*dict.fromkeys([*IPTC.values(), "xmp:Rating", "xmp:Label"])]
 # These are true only of the packet inside the photo. A sidecar's turn would outweigh the EXIF's.
-_NOT_COPIED = ("tiff:Orientation", "xmpNote:HasExtendedXMP", "photoshop:SidecarForExtension")
+_NOT_COPIED = ("tiff:Orientation", "xmpNote:HasExtendedXMP", FOR_EXTENSION)
 _EXTENSION = b"http://ns.adobe.com/xmp/extension/\0"  # then a digest, a length and an offset
 
-Found = Iterator[tuple[str, list[str]]]
+Fields = Iterator[tuple[str, list[str]]]
 
 
 def embedded(photo: Path) -> Packet:
@@ -79,20 +79,20 @@ def embedded(photo: Path) -> Packet:
 
 def _xmp(image: Image.Image, photo: Path) -> bytes:
     if image.format in ("GIF", "JPEG2000"):  # Pillow skips theirs, but a packet can be scanned for
-        found = re.search(rb"<x:xmpmeta.*?</x:xmpmeta>", photo.read_bytes(), re.DOTALL)
-        return found[0] if found else b""
+        packet = re.search(rb"<x:xmpmeta.*?</x:xmpmeta>", photo.read_bytes(), re.DOTALL)
+        return packet[0] if packet else b""
     return image.info.get("xmp") or _raw_profile(image, "xmp")
 
 
-def _extended_xmp(image: Image.Image) -> Found:
+def _extended_xmp(image: Image.Image) -> Fields:
     """What did not fit into a JPEG's first packet."""
     segments = (data for _, data in getattr(image, "applist", ()) if data.startswith(_EXTENSION))
-    parts = sorted(data[len(_EXTENSION) + 36 :] for data in segments)
-    packet = Packet.salvaged(b"".join(part[4:] for part in parts))
+    by_offset = sorted(data[len(_EXTENSION) + 36 :] for data in segments)
+    packet = Packet.salvaged(b"".join(piece[4:] for piece in by_offset))
     return ((key, packet.values(key)) for key in FIELDS)
 
 
-def _iptc(image: Image.Image) -> Found:
+def _iptc(image: Image.Image) -> Fields:
     if profile := _raw_profile(image, "iptc"):  # Pillow reads it only from a JPEG, so lend it one
         if not profile.startswith(b"8BIM"):
             profile = b"8BIM\4\4\0\0" + len(profile).to_bytes(4) + profile
@@ -102,11 +102,12 @@ def _iptc(image: Image.Image) -> Found:
         image = Image.open(file)
     datasets = IptcImagePlugin.getiptcinfo(cast(ImageFile, image)) or {}
     for number, key in IPTC.items():
-        found = datasets.get((2, number)) or []
-        yield key, [*map(_text, filter(None, found if isinstance(found, list) else [found]))]
+        stored = datasets.get((2, number))
+        repeats = stored if isinstance(stored, list) else [stored]
+        yield key, [_text(data) for data in repeats if data]
 
 
-def _exif(image: Image.Image) -> Found:
+def _exif(image: Image.Image) -> Fields:
     exif = image.getexif()
     for tag, key in EXIF.items():
         value = exif.get(tag, b"")
@@ -124,7 +125,7 @@ def _exif(image: Image.Image) -> Found:
         yield DESCRIPTION, [_text(comment[8:])]
 
 
-def _png(image: Image.Image) -> Found:
+def _png(image: Image.Image) -> Fields:
     return ((key, [str(image.info.get(name, ""))]) for name, key in PNG.items())
 
 
@@ -137,5 +138,5 @@ def _raw_profile(image: Image.Image, kind: str) -> bytes:
 def _text(data: bytes) -> str:
     """IPTC and EXIF seldom name their encoding."""
     data = data.strip(b"\0")
-    found = chardet.detect(data, include_encodings=["utf-8", "cp1252"])
-    return data.decode(found["encoding"] or "utf-8", "replace")
+    encoding = chardet.detect(data, include_encodings=["utf-8", "cp1252"])["encoding"]
+    return data.decode(encoding or "utf-8", "replace")

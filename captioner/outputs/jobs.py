@@ -16,11 +16,25 @@ from typing import Any, NamedTuple
 
 from captioner import files
 from captioner.errors import CaptionerError, UsageError, cause
-from captioner.formats.fingerprint import Fingerprint
-from captioner.formats.job_note import Entry, JobNote, ledger_path, note_path, read_ledger
-from captioner.formats.paths import DEFAULT, EARLIER_DEFAULTS, bundled, file_digest
+from captioner.formats.job_note import (
+    Entry,
+    JobNote,
+    ledger_path,
+    lock_path,
+    note_path,
+    read_ledger,
+)
+from captioner.formats.note import Fingerprint
+from captioner.formats.paths import (
+    BEST_1_ADVICE,
+    BEST_1_FILE,
+    DEFAULT,
+    EARLIER_DEFAULTS,
+    bundled,
+    file_digest,
+)
 from captioner.outputs import rows
-from captioner.outputs.rows import Content, key
+from captioner.outputs.rows import Content, Ending, name_key
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +44,18 @@ def model_to_resume(path: Path) -> str | None:
     if not (path.exists() and note_path(path).exists()):
         return None
     digest = JobNote.load(note_path(path)).settings.get("checkpoint")
+    if digest == BEST_1_FILE:
+        raise _needs_best_1(path)
     if digest in EARLIER_DEFAULTS:
         return DEFAULT
     for name in bundled():
         if file_digest(name) == digest:
             return name
     raise UsageError(f"{path}: cannot resume: give the --checkpoint that it began with")
+
+
+def _needs_best_1(path: Path) -> UsageError:
+    return UsageError(f"{path}: cannot resume: it needs {BEST_1_ADVICE} as --checkpoint")
 
 
 def _is_upgrade(before: object, now: object) -> bool:
@@ -60,7 +80,7 @@ class Job:
         self.done = 0
         self._names = hashlib.sha256()  # of the photos that are done
         self._written: Counter[str] = Counter()  # rows that the file has of photos that are not
-        self._repair: tuple[int, str] | None = (0, header)  # the bytes to keep, and what follows
+        self._ending: Ending | None = Ending(0, header)  # until writing has begun
         self._rows: dict[str, list[Content]] = {}  # as they were found on resuming
         self._entries: dict[str, Entry] = {}  # and what the ledger then said
         self._changed: set[str] = set()  # photos that are no longer those of their rows
@@ -69,7 +89,7 @@ class Job:
     @contextmanager
     def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
         """Decide where to start. Nothing is written until `append` or `renew`."""
-        with files.claimed(self.path, self.path.with_name(f".{self.path.name}.lock")):
+        with files.claimed(self.path, lock_path(self.path)):
             if resume and self.path.exists() and self.note.exists():
                 self._restore()
             elif self.path.exists() and not overwrite:
@@ -94,7 +114,7 @@ class Job:
     def standing_caption(self, image: str) -> str:
         """That of a row which stays as it is."""
         stays = image in self._entries and not self._is_outdated(image)
-        return self._rows[key(image)][0].caption if stays else ""
+        return self._rows[name_key(image)][0].caption if stays else ""
 
     def outdated_caption(self, image: str) -> str:
         """What we said of the photo that had this name before."""
@@ -104,12 +124,13 @@ class Job:
         """Of the next photos."""
         new = []
         for outcome in outcomes:
-            self._written[key(outcome.image)] -= 1
-            new += [outcome] * (self._written[key(outcome.image)] < 0)
-        self._written = +self._written
+            self._written[name_key(outcome.image)] -= 1
+            if self._written[name_key(outcome.image)] < 0:
+                new.append(outcome)
+        self._written = +self._written  # drops the counts that are not positive
         with self._writing():
-            _add(self.ledger, "".join(self._entry(each).line() for each in new))  # before its row
-            _add(self.path, "".join(each.row for each in new))
+            _add(self.ledger, _lines(map(self._entry, new)))  # before the rows
+            _add(self.path, "".join(outcome.row for outcome in new))
         self._advance(len(outcomes))
         self._write_note()
 
@@ -123,29 +144,30 @@ class Job:
                 wrote = sorted({*old.wrote, *new.wrote})
                 entries.append(old.model_copy(update={"wrote": wrote}))
                 continue
-            found = self._rows[key(image)]
-            ours = [row for row in found if row.digest in (old.row, new.row) or _is_void(row, old)]
-            texts |= {(key(image), row): outcome.row for row in ours if row.digest != new.row}
-            entries += [new] * bool(ours)
-            if new.caption and len(ours) < len(found):
+            stored = self._rows[name_key(image)]
+            ours = [row for row in stored if row.digest in (old.row, new.row) or _is_void(row, old)]
+            texts |= {(name_key(image), row): outcome.row for row in ours if row.digest != new.row}
+            if ours:
+                entries.append(new)
+            if new.caption and len(ours) < len(stored):
                 text = "%s: has changed, but its row is kept, as it may have your edits; %s"
                 log.warning(text, image, "empty its caption and error to get a new one")
         with self._writing():
             if texts:
                 self._replace(texts)
-            _add(self.ledger, "".join(entry.line() for entry in entries))
+            _add(self.ledger, _lines(entries))
 
     def _is_outdated(self, image: str) -> bool:
-        return image in self._changed or any(row.failed for row in self._rows[key(image)])
+        return image in self._changed or any(row.failed for row in self._rows[name_key(image)])
 
     def _entry(self, outcome: Outcome) -> Entry:
-        image, (caption, digest, _) = outcome.image, rows.content(outcome.row, self.header)
+        image, content = outcome.image, rows.content(outcome.row, self.header)
         file = self._files.pop(image, None) or Fingerprint.of(image)
         return Entry(
             image=image,
             file=file,
-            row=digest,
-            caption=caption,
+            row=content.digest,
+            caption=content.caption,
             confidence=outcome.confidence,
             wrote=[*outcome.wrote],
         )
@@ -157,28 +179,28 @@ class Job:
             scratch.open("wb") as new,
         ):
             for row in rows.read(old, self.header):
-                fresh = texts.get((key(row.image or ""), row.content))
+                fresh = texts.get((name_key(row.image or ""), row.content))
                 text = rows.renewed(row.text, fresh, self.header) if fresh else row.text
                 new.write(text.encode(errors="backslashreplace"))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            if self._repair:
-                self._begin(*self._repair)
+            if self._ending:
+                self._begin(self._ending)
             yield
         except OSError as error:
             raise CaptionerError(
                 f"{self.path}: cannot write it ({cause(error)}); --resume goes on from here"
             ) from None
 
-    def _begin(self, size: int, text: str) -> None:
+    def _begin(self, ending: Ending) -> None:
         if self.path.exists():
-            os.truncate(self.path, size)
-        files.write(self.ledger, "".join(entry.line() for entry in self._entries.values()))
+            os.truncate(self.path, ending.keep)
+        files.write(self.ledger, _lines(self._entries.values()))
         self._write_note()  # before the file, so that a file without a note is never ours
-        _add(self.path, text)
-        self._repair = None
+        _add(self.path, ending.then)
+        self._ending = None
 
     def _advance(self, photos: int) -> None:
         for name in self.images[self.done : self.done + photos]:
@@ -198,7 +220,10 @@ class Job:
         self._advance(note.photos)
         # An older note lacks the settings that came later, which were all off.
         before = {name: None if now else now for name, now in self.settings.items()} | note.settings
-        if upgraded := _is_upgrade(before.get("checkpoint"), self.settings.get("checkpoint")):
+        began_with, model = before.get("checkpoint"), self.settings.get("checkpoint")
+        if began_with == BEST_1_FILE and model != began_with:
+            raise _needs_best_1(self.path)
+        if upgraded := _is_upgrade(began_with, model):
             del before["checkpoint"]
         changes = [
             f"{name} was {value}, is now {self.settings.get(name)}"
@@ -210,11 +235,11 @@ class Job:
         if changes:
             raise UsageError(f"{self.path}: cannot resume: {'; '.join(changes)}")
         try:
-            self._rows, self._repair = rows.survey(self.path, self.header, self.images[self.done :])
-            self._written = Counter({name: len(found) for name, found in self._rows.items()})
+            self._rows, self._ending = rows.survey(self.path, self.header, self.images[self.done :])
+            self._written = Counter({name: len(stored) for name, stored in self._rows.items()})
             for image in self.images[: self.done]:
-                self._written[key(image)] -= 1
-                if self._written[key(image)] < 0:
+                self._written[name_key(image)] -= 1
+                if self._written[name_key(image)] < 0:
                     raise ValueError(f"the row of {image} has been cut or deleted")
         except ValueError as error:
             advice = "undo that edit, or start again with --overwrite"
@@ -227,22 +252,22 @@ class Job:
     def _recall(self) -> None:
         """A row that the ledger lacks is taken to be of the photo as it is now."""
         ledger = read_ledger(self.path)
-        for image in (image for image in self.images if key(image) in self._rows):
+        for image in (image for image in self.images if name_key(image) in self._rows):
             entry = ledger.get(image) or Entry(image=image, file=Fingerprint.of(image))
             self._entries[image] = entry
             had_failed = entry.row and not entry.caption  # a caption typed since is for its repair
-            if (
-                entry.file
-                and not had_failed
-                and os.path.isfile(image)
-                and not entry.file.fits(image)
-            ):
+            can_tell = not had_failed and os.path.isfile(image)
+            if can_tell and entry.file and not entry.file.fits(image):
                 self._changed.add(image)
 
 
 def _is_void(row: Content, entry: Entry) -> bool:
     """Its caption has been emptied, or it is an error from before the ledger."""
     return not (row.caption or (row.failed and entry.row))
+
+
+def _lines(entries: Iterable[Entry]) -> str:
+    return "".join(entry.line() for entry in entries)
 
 
 def _add(path: Path, text: str) -> None:

@@ -23,6 +23,7 @@ NAMESPACES = {
 DESCRIPTION, SUBJECT = "dc:description", "dc:subject"
 ALT_TEXT, LONG_ALT_TEXT = "Iptc4xmpCore:AltTextAccessibility", "Iptc4xmpCore:ExtDescrAccessibility"
 CAPTIONS = (DESCRIPTION, ALT_TEXT, LONG_ALT_TEXT)
+FOR_EXTENSION = "photoshop:SidecarForExtension"
 MAX_ALT_TEXT = 250  # characters, by IPTC's standard
 # Each list of keywords: what parts a nested one, and where we note which are ours.
 LISTS = {
@@ -79,8 +80,8 @@ class Packet:
     def values(self, key: str) -> list[str]:
         """A list's items, or a text in its default language."""
         value = self._document.get(key) or []
-        items = [item for item in ([value] if isinstance(value, str) else value) if item]
-        return sorted(items) if isinstance(value, set) else items
+        texts = [text for text in ([value] if isinstance(value, str) else value) if text]
+        return sorted(texts) if isinstance(value, set) else texts
 
     def theirs(self, key: str) -> list[str]:
         """The values that neither we nor a camera wrote."""
@@ -93,12 +94,12 @@ class Packet:
 
     def tags(self) -> list[Tag]:
         """A person's keywords from every list, the nested ones first."""
-        found = [
+        tags = [
             tuple(value.split(separator)) if separator else (value,)
             for key, (separator, _) in LISTS.items()
             for value in self.theirs(key)
         ]
-        return sorted(dict.fromkeys(found), key=len, reverse=True)
+        return sorted(dict.fromkeys(tags), key=len, reverse=True)
 
     def set(self, key: str, values: Sequence[str]) -> None:
         """pikepdf knows the types of the common fields, and takes the others' from their values."""

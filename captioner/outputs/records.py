@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -22,7 +22,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a file's name cannot command the terminal."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
 COLUMNS: dict[str, Callable[[Result], str | float]] = {
@@ -33,7 +33,9 @@ COLUMNS: dict[str, Callable[[Result], str | float]] = {
 
 
 @dataclass(frozen=True)
-class Style:
+class RowFormat:
+    """What a result's row holds. A job's note stores these fields by their names."""
+
     top: int
     maps: bool
     sentence: bool
@@ -76,18 +78,18 @@ class Style:
     def csv_header(self) -> str:
         """With the byte-order mark by which Excel knows UTF-8."""
         others = [f"caption_{rank}" for rank in range(2, self.top + 1)]
-        return "\ufeff" + _csv_row(
+        return "\ufeff" + csv_row(
             ["image", "caption", "log_prob", "error", *others, *self._columns]
         )
 
     def csv(self, image: str, result: Result | CaptionerError) -> str:
         if isinstance(result, CaptionerError):
-            return _csv_row(
-                [image, "", "", str(result), *[""] * (self.top - 1 + len(self._columns))]
-            )
-        others = [*map(self.text, result.alternatives), *[""] * self.top][: self.top - 1]
+            blanks = [""] * (self.top - 1 + len(self._columns))
+            return csv_row([image, "", "", str(result), *blanks])
+        padded = [*map(self.text, result.alternatives), *[""] * self.top]
+        others = padded[: self.top - 1]
         more = (COLUMNS[name](result) for name in self._columns)
-        return _csv_row([image, self.text(result), _short(result.log_prob), "", *others, *more])
+        return csv_row([image, self.text(result), _short(result.log_prob), "", *others, *more])
 
     @property
     def _columns(self) -> list[str]:
@@ -132,14 +134,14 @@ def _of_photo(result: Result) -> "Caption | None":
 def csv_cell(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula; an apostrophe stops it."""
     guard = "'" * text.lstrip().startswith(("=", "+", "-", "@"))
-    return guard + re.sub("[\x00-\x1f\x7f-\x9f]", lambda found: printable(found[0]), text)
+    return guard + re.sub("[\x00-\x1f\x7f-\x9f]", lambda control: printable(control[0]), text)
 
 
 def unguarded(cell: str) -> str:
     return re.sub(r"^'(?=\s*[=+@-])", "", cell) if "'" in cell else cell
 
 
-def _csv_row(cells: list[Any]) -> str:
+def csv_row(cells: Iterable[str | float]) -> str:
     row = io.StringIO()
     csv.writer(row).writerow(csv_cell(cell) if isinstance(cell, str) else cell for cell in cells)
     return row.getvalue()

@@ -29,6 +29,13 @@ class Row(NamedTuple):
     content: Content = Content()
 
 
+class Ending(NamedTuple):
+    """How to end a file so that more rows can follow."""
+
+    keep: int  # bytes
+    then: str
+
+
 def read(file: IO[bytes], header: str) -> Iterator[Row]:
     """Their texts make up the whole file. A CSV file has a `header`, and JSON Lines has none."""
     return _csv_rows(file, header) if header else map(_json_row, _lines(file))
@@ -43,8 +50,8 @@ def content(text: str, header: str) -> Content:
 def renewed(old: str, new: str, header: str) -> str:
     """The new row, with any columns or fields that its user added to the old one."""
     if not header:
-        fields = json.loads(old.removeprefix("\ufeff")).items()
-        added = {name: v for name, v in fields if not (name in _OTHERS or _TEXTS.fullmatch(name))}
+        fields = json.loads(old.removeprefix("\ufeff"))
+        added = {name: value for name, value in fields.items() if not _is_ours(name)}
         return json.dumps(json.loads(new) | added) + "\n"
     (ours,), (theirs,) = (csv.reader([text]) for text in (new, old))
     row = io.StringIO()
@@ -52,33 +59,39 @@ def renewed(old: str, new: str, header: str) -> str:
     return row.getvalue()
 
 
-def key(image: str) -> str:
+def _is_ours(field: str) -> bool:
+    return field in _OTHERS or bool(_TEXTS.fullmatch(field))
+
+
+def name_key(image: str) -> str:
     """The same for a photo's name, and for its cell with or without the guarding apostrophe."""
     return csv_cell(image).encode(errors="backslashreplace").decode().lstrip("'")
 
 
 def survey(
     path: Path, header: str, waiting: Sequence[str]
-) -> tuple[dict[str, list[Content]], tuple[int, str]]:
-    """Each photo's rows, then the bytes to keep and the text to add before more rows can follow.
+) -> tuple[dict[str, list[Content]], Ending]:
+    """Each photo's rows, and how to end the file.
 
     Only the torn start of a row for one of the `waiting` photos is not kept. Raises ValueError
     if more rows would not fit with those in the file.
     """
-    found = defaultdict(list)
+    by_photo = defaultdict(list)
     size, last = 0, Row("\n", None)
     with path.open("rb") as file:
         for last in read(file, header):
             size += len(last.text.encode())
             if last.image:
-                found[key(last.image)].append(last.content)
+                by_photo[name_key(last.image)].append(last.content)
     text = last.text
     if last.image is None and not text.endswith("\n") and _is_torn(text, header, waiting):
         size, text = size - len(text.encode()), "\n"
     elif header and text.count('"') % 2:
         raise ValueError("a quotation mark is not closed")
-    end = "" if text.endswith("\n") else "\r\n" if header and not text.endswith("\r") else "\n"
-    return dict(found), (size, end if size else header)
+    if not size:
+        return dict(by_photo), Ending(0, header)
+    line_end = "\r\n" if header and not text.endswith("\r") else "\n"
+    return dict(by_photo), Ending(size, "" if text.endswith("\n") else line_end)
 
 
 def _is_torn(text: str, header: str, waiting: Sequence[str]) -> bool:
@@ -86,7 +99,7 @@ def _is_torn(text: str, header: str, waiting: Sequence[str]) -> bool:
         return True
     said = text.replace('"', "").lstrip("'") if header else text
     starts = (
-        key(image).replace('"', "") + "," if header else json.dumps({"image": image})[:-1]
+        name_key(image).replace('"', "") + "," if header else json.dumps({"image": image})[:-1]
         for image in waiting
     )
     return any(start.startswith(said) or said.startswith(start) for start in starts)

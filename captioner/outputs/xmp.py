@@ -5,6 +5,7 @@ Libraries prefer a sidecar to the photo, so it must also say all that a person h
 
 import hashlib
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from captioner.outputs.packet import (
     ALT_TEXT,
     CAPTIONS,
     DESCRIPTION,
+    FOR_EXTENSION,
     LISTS,
     LONG_ALT_TEXT,
     SUBJECT,
@@ -22,75 +24,71 @@ from captioner.outputs.packet import (
     Tag,
     caption_fields,
 )
-from captioner.outputs.sidecars import Namesakes
+from captioner.photos.namesakes import MAX_SIDECAR_BYTES, Namesakes, sidecar_names
 from captioner.words.splitting import fold, folded_words
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 64 << 20
 NAMES = {DESCRIPTION: "description", ALT_TEXT: "alt text"}
 OTHER_DESCRIPTIONS = ("tiff:ImageDescription", "exif:UserComment")  # shown where there is none
 FOLLOWED = [key for key in (*FIELDS, ALT_TEXT, LONG_ALT_TEXT) if key != SUBJECT]
-FOR_EXTENSION = "photoshop:SidecarForExtension"
 # Digests of what a sidecar has taken in. What a person then deletes from it does not come back.
 SEEN = "captioner:Seen"
-_SPELLINGS = {"jpeg": "jpg", "tiff": "tif", "heif": "heic"}
 
 
 class XmpSidecars:
     def __init__(self, overwrite: bool) -> None:
         self.overwrite, self._namesakes = overwrite, Namesakes()
 
-    def write(self, image: str, caption: str, keywords: Sequence[str], given: str = "") -> None:
-        """`given` has the words that a person gave. The caption is then theirs, as they are."""
+    def write(self, image: str, caption: str, keywords: Sequence[str], typed: str = "") -> None:
+        """`typed` has the words that a person gave. The caption is then theirs, as they are."""
         photo = Path(image)
         inside = _described(embedded(photo))
         sidecars = self._existing(photo) or self._new(photo, inside)
         for sidecar in sidecars.values():
             _migrate(sidecar)
             _follow(_described(sidecar), inside)
-        words = {*folded_words(given)}
-        named: list[Tag] = [(word,) for word in keywords if {*folded_words(word)} <= words]
+        typed_words = {*folded_words(typed)}
+        named: list[Tag] = [(word,) for word in keywords if {*folded_words(word)} <= typed_words]
         tags = [tag for packet in (*sidecars.values(), inside) for tag in packet.tags()]
-        texts = {key: [each.theirs(key) for each in sidecars.values()] for key in CAPTIONS}
+        texts = {key: [packet.theirs(key) for packet in sidecars.values()] for key in CAPTIONS}
         for path, sidecar in sidecars.items():
-            for key, found in texts.items():  # whichever of the two a library reads
-                sidecar.offer(key, next(filter(None, found), []))
-            self._describe(sidecar, caption, bool(given), path)
+            for key, versions in texts.items():  # whichever of the two a library reads
+                sidecar.offer(key, next(filter(None, versions), []))
+            self._describe(sidecar, caption, bool(typed), path)
             _tag(sidecar, tags, named, keywords)
             seen = [_digest(key, inside.theirs(key)) for key in FOLLOWED if inside.theirs(key)]
             sidecar.set(SEEN, [" ".join(dict.fromkeys(seen + [_digest("", tag) for tag in tags]))])
             files.write(path, bytes(sidecar))
 
     def _existing(self, photo: Path) -> dict[Path, Packet]:
-        """The photo's sidecars under either habit's name, `dog.jpg.xmp` and `dog.xmp`."""
-        found: dict[Path, Packet] = {}
-        for stem in (photo, photo.with_suffix("")):
-            for path in (Path(f"{stem}.xmp"), Path(f"{stem}.XMP")):
-                if not path.exists() or any(map(path.samefile, (photo, *found))):
+        """The photo's sidecars, under either name."""
+        sidecars: dict[Path, Packet] = {}
+        for name in sidecar_names(photo):
+            for path in map(Path, name.paths):
+                if not path.exists() or any(map(path.samefile, (photo, *sidecars))):
                     continue
-                is_ours = stem == photo or self._namesakes.comes_first(photo)
                 try:
                     sidecar = _read(path)
                 except CaptionerError:
-                    if is_ours:
+                    if name.is_the_photos("", self._namesakes.outrank):
                         raise
                     continue
-                if owner := sidecar.values(FOR_EXTENSION):
-                    is_ours = _kind(owner[0]) == _kind(photo.suffix)
-                if is_ours:
-                    found[path.resolve() if path.is_symlink() else path] = sidecar
-                elif stem == photo:
-                    raise CaptionerError(f"{path}: left alone, as it is for a {owner[0]} file")
-        return found
+                extension = next(iter(sidecar.values(FOR_EXTENSION)), "")
+                if name.is_the_photos(extension, self._namesakes.outrank):
+                    sidecars[path.resolve() if path.is_symlink() else path] = sidecar
+                elif not name.is_short:
+                    raise CaptionerError(f"{path}: left alone, as it is for a {extension} file")
+        return sidecars
 
     def _new(self, photo: Path, inside: Packet) -> dict[Path, Packet]:
-        """darktable and digiKam read `dog.jpg.xmp`. Adobe's programs read only `dog.xmp`."""
-        sidecars, short = {Path(f"{photo}.xmp"): Packet(bytes(inside))}, photo.with_suffix(".xmp")
-        taken = short.exists() or short.with_suffix(".XMP").exists() or self._namesakes.of(photo)
-        if photo.suffix and not taken:
-            sidecars[short] = Packet(bytes(inside))
-            sidecars[short].set(FOR_EXTENSION, [photo.suffix[1:].upper()])
+        """One under each name, so that every library finds one, unless `dog.xmp` is not free."""
+        long, short = sidecar_names(photo)
+        sidecars = {Path(long.paths[0]): Packet(bytes(inside))}
+        is_taken = any(map(os.path.exists, short.paths)) or self._namesakes.of(photo)
+        if photo.suffix and not is_taken:
+            sidecars[Path(short.paths[0])] = for_adobe = Packet(bytes(inside))
+            for_adobe.set(FOR_EXTENSION, [photo.suffix[1:].upper()])
         return sidecars
 
     def _describe(self, sidecar: Packet, caption: str, is_theirs: bool, path: Path) -> None:
@@ -111,7 +109,8 @@ class XmpSidecars:
 def _migrate(sidecar: Packet) -> None:
     """The first marker also claimed a person's `--text`. A model's caption has no such capitals."""
     for text in sidecar.values("captioner:Text") if SEEN not in sidecar else ():
-        if (rest := text[text.endswith(".") :]) != rest.lower():
+        rest = text[1:] if text.endswith(".") else text  # --sentence adds a capital
+        if rest != rest.lower():
             sidecar.remove("captioner:Text")
 
 
@@ -126,11 +125,11 @@ def _follow(sidecar: Packet, inside: Packet) -> None:
     """Take in what is new in the photo, unless a person has written that field in the sidecar."""
     seen = _seen(sidecar)
     for key in FOLLOWED:
-        own, offered = sidecar.theirs(key), inside.theirs(key)
+        written, offered = sidecar.theirs(key), inside.theirs(key)
         is_new = _digest(key, offered) not in seen
         is_open = key in CAPTIONS and not sidecar.values(key)  # to our caption
-        is_copy = _digest(key, own) in seen
-        if offered not in ([], own) and (is_open or (is_new and (is_copy or not own))):
+        is_copy = _digest(key, written) in seen
+        if offered not in ([], written) and (is_open or (is_new and (is_copy or not written))):
             sidecar.set(key, offered)
 
 
@@ -142,24 +141,25 @@ def _tag(sidecar: Packet, tags: list[Tag], named: list[Tag], keywords: Sequence[
     seen, lists = _seen(sidecar), {}
     tags = sorted(tags, key=len, reverse=True)
     for key, (separator, _) in LISTS.items():
-        items = sidecar.theirs(key)
+        listed = sidecar.theirs(key)
         new = [tag for tag in tags if _digest("", tag) not in seen or not sidecar.values(key)]
         for tag in (*new, *named):
-            item = separator.join(tag) if separator else tag[-1]
-            if fold(item) not in _names(items, separator):
-                items.append(item)
-        lists[key] = items
-    taken = {name for key, items in lists.items() for name in _names(items, LISTS[key][0])}
+            keyword = separator.join(tag) if separator else tag[-1]
+            if fold(keyword) not in _names(listed, separator):
+                listed.append(keyword)
+        lists[key] = listed
+    taken = {name for key, listed in lists.items() for name in _names(listed, LISTS[key][0])}
     ours = [word for word in keywords if fold(word) not in taken]
     for key, (_, marker) in LISTS.items():
         sidecar.set(key, [*lists[key], *ours])
         sidecar.set(marker, ours)
 
 
-def _names(items: list[str], separator: str) -> set[str]:
+def _names(listed: list[str], separator: str) -> set[str]:
     """`Pets/Biscuit` also stands for `Pets` and for `Biscuit`."""
-    parts = [part for item in items for part in item.split(separator)] if separator else []
-    return {*map(fold, items + parts)}
+    nested = listed if separator else []
+    levels = [level for keyword in nested for level in keyword.split(separator)]
+    return {*map(fold, listed + levels)}
 
 
 def _seen(sidecar: Packet) -> set[str]:
@@ -170,14 +170,9 @@ def _digest(key: str, values: Sequence[str]) -> str:
     return hashlib.sha256("/".join([key, *values]).encode()).hexdigest()[:8]
 
 
-def _kind(suffix: str) -> str:
-    kind = suffix.strip(". ").lower()
-    return _SPELLINGS.get(kind, kind)
-
-
 def _read(path: Path) -> Packet:
     try:
-        if path.stat().st_size > MAX_BYTES:
+        if path.stat().st_size > MAX_SIDECAR_BYTES:
             raise ValueError("it is past the limit of 64 MB")
         return Packet(path.read_bytes())
     except (OSError, SyntaxError, ValueError) as error:

@@ -51,7 +51,8 @@ def _gamma(image: Image.Image) -> float | None:
     gamma = image.info.get("gamma")
     if image.info.keys() & {"srgb", "icc_profile", "nclx_profile"} or not gamma:
         return None
-    return power if 0.1 < abs((power := 1 / (2.2 * gamma)) - 1) < 3 else None
+    power = 1 / (2.2 * gamma)
+    return power if 0.1 < abs(power - 1) < 3 else None
 
 
 def _ground(image: Image.Image) -> int:

@@ -40,12 +40,11 @@ _HOUSEKEEPING = re.compile(
 def find_photos(folder: Path) -> list[Path]:
     """Every photo under a folder, in a stable order. It warns of those that it has to leave out."""
     paths = sorted(_files(folder), key=lambda path: (path.parts[:-1], path.name))
-    if others := [path for path in paths if path.suffix.lower() in UNREADABLE]:
-        kinds = ", ".join(sorted({path.suffix.lower() for path in others}))
-        more = f" and {len(others) - 1} more" * (len(others) > 1)
-        log.warning(
-            "left out %s%s: %s files cannot be read; export them as JPEG", others[0], more, kinds
-        )
+    if unreadable := [path for path in paths if path.suffix.lower() in UNREADABLE]:
+        kinds = ", ".join(sorted({path.suffix.lower() for path in unreadable}))
+        more = f" and {len(unreadable) - 1} more" * (len(unreadable) > 1)
+        text = "left out %s%s: %s files cannot be read; export them as JPEG"
+        log.warning(text, unreadable[0], more, kinds)
     return [path for path in paths if is_photo(path)]
 
 
@@ -86,7 +85,8 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
     """Those that are not hidden, by name."""
     try:
         with os.scandir(folder) as entries:
-            return sorted((e for e in entries if not e.name.startswith(".")), key=lambda e: e.name)
+            shown = [entry for entry in entries if not entry.name.startswith(".")]
+        return sorted(shown, key=lambda entry: entry.name)
     except OSError as error:
         log.warning("left out %s: %s", folder, cause(error))
         return []

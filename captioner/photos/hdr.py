@@ -17,9 +17,9 @@ _CODES = re.compile(rb"(?:colrnclx\0|\0\0\0\x04cICP)(.)\0?(.)", re.DOTALL)
 
 def colour_codes(head: bytes) -> dict[str, dict[str, int]]:
     """An AVIF's or a PNG's, as pillow-heif gives a HEIC's. Pillow itself does not read them."""
-    if not (found := _CODES.search(head.partition(b"IDAT")[0].partition(b"mdat")[0])):
+    if not (stated := _CODES.search(head.partition(b"IDAT")[0].partition(b"mdat")[0])):
         return {}
-    codes = {"color_primaries": ord(found[1]), "transfer_characteristics": ord(found[2])}
+    codes = {"color_primaries": ord(stated[1]), "transfer_characteristics": ord(stated[2])}
     return {"nclx_profile": codes}
 
 

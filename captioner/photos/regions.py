@@ -53,8 +53,8 @@ def _pieces(cells: int, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Along one axis: where each piece starts, and its share of each cell, (cells, pieces)."""
     lines = np.arange(cells + 1) / cells
     edges = np.union1d(lines, cuts)
-    own = (lines[:-1, None] <= edges[:-1]) & (edges[:-1] < lines[1:, None])
-    return edges[:-1], own * np.diff(edges) * cells
+    in_cell = (lines[:-1, None] <= edges[:-1]) & (edges[:-1] < lines[1:, None])
+    return edges[:-1], in_cell * np.diff(edges) * cells
 
 
 WHOLE = Box(0.0, 0.0, 1.0, 1.0)

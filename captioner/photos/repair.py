@@ -1,22 +1,22 @@
 """A second try at a JPEG, PNG or AVIF that Pillow refuses, though a viewer would show it.
 
-Pillow's own switch for such files is global, and would also pass one that is mostly missing.
+Pillow's LOAD_TRUNCATED_IMAGES cannot do this: it holds for every thread of the user's program,
+passes a file that is mostly missing, and does not get past a JPEG's damaged metadata. So the file
+is cut down here to the parts that make its picture, and Pillow still does all the decoding.
 """
 
 import io
 import re
 import struct
 import zlib
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from random import Random
 from typing import IO, NamedTuple
 
 import numpy as np
-from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
-Opener = Callable[[IO[bytes]], AbstractContextManager[Image.Image]]
+from captioner.photos.opening import opened
 
 MAY_LACK = 0.05  # of a JPEG's picture
 MAX_PROFILE = 16 << 20  # bytes
@@ -40,7 +40,7 @@ class Repaired(NamedTuple):
     info: dict[str, bytes]  # the part of that metadata that says how to show it
 
 
-def repaired(file: IO[bytes], opened: Opener) -> Repaired | None:
+def repaired(file: IO[bytes]) -> Repaired | None:
     """None for other formats."""
     file.seek(0)
     start = file.read(12)
@@ -48,7 +48,7 @@ def repaired(file: IO[bytes], opened: Opener) -> Repaired | None:
         return _png(file)
     if start[4:] in (b"ftypavif", b"ftypavis"):  # its orientation does not depend on its EXIF
         return Repaired(io.BytesIO(_EXIF_ITEM.sub(rb"\1skip", start + file.read(), count=1)), {})
-    return _jpeg(start + file.read(), opened) if start.startswith(JPEG) else None
+    return _jpeg(start + file.read()) if start.startswith(JPEG) else None
 
 
 def _png(file: IO[bytes]) -> Repaired:
@@ -69,23 +69,23 @@ def _png(file: IO[bytes]) -> Repaired:
     return Repaired(io.BytesIO(b"".join(kept)), info)
 
 
-def _jpeg(data: bytes, opened: Opener) -> Repaired | None:
+def _jpeg(data: bytes) -> Repaired | None:
     header, place = [JPEG], len(JPEG)
     info: dict[str, bytes] = {}
-    while (found := _SEGMENT.search(data, place)) and (kind := found[1][0]) != SCAN:
-        place = found.start(2) + int.from_bytes(found[2])
-        body = data[found.end() : place]
+    while (segment := _SEGMENT.search(data, place)) and (kind := segment[1][0]) != SCAN:
+        place = segment.start(2) + int.from_bytes(segment[2])
+        body = data[segment.end() : place]
         if kind == APP1 and body.startswith(b"Exif\0\0"):
             info.setdefault("exif", body)
         elif kind < APP0 or _tells_colours(kind, body):
-            header.append(data[found.start() : place])
-    if not found:
+            header.append(data[segment.start() : place])
+    if not segment:
         return None
     # A gain map or a video may follow the picture, and zeros may follow a broken download.
-    end = _BOUNDARY.search(data, found.end())
-    scans = data[found.start() : end.start() if end else None].rstrip(b"\0")
+    end = _BOUNDARY.search(data, segment.end())
+    scans = data[segment.start() : end.start() if end else None].rstrip(b"\0")
     picture = b"".join([*header, scans])
-    if _share_lost(picture, scans, opened) > MAY_LACK:
+    if _share_lost(picture, scans) > MAY_LACK:
         return None
     return Repaired(io.BytesIO(picture + END), info)
 
@@ -95,7 +95,7 @@ def _tells_colours(kind: int, body: bytes) -> bool:
     return name is not None and body.startswith(name) and len(body) >= len(name) + 7
 
 
-def _share_lost(picture: bytes, scans: bytes, opened: Opener) -> float:
+def _share_lost(picture: bytes, scans: bytes) -> float:
     """The data ran out at the first block that depends on what we put after it."""
 
     def blocks(ending: bytes) -> tuple[np.ndarray, list[int]]:
@@ -119,10 +119,10 @@ def _share_lost(picture: bytes, scans: bytes, opened: Opener) -> float:
 def _finished_coefficients(scans: bytes) -> int:
     """A progressive JPEG has several scans, and each gives some bits of some coefficients."""
     finished = set()
-    for found in _SCAN.finditer(scans):
-        end = found.end() + 2 * found[1][0]
+    for scan in _SCAN.finditer(scans):
+        end = scan.end() + 2 * scan[1][0]
         first, last, bits = scans[end : end + 3]
         if not bits & 15:  # down to the last bit
-            channels = scans[found.end() : end : 2]
+            channels = scans[scan.end() : end : 2]
             finished |= {(channel, i) for channel in channels for i in range(first, last + 1)}
     return len(finished)

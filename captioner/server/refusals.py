@@ -18,7 +18,7 @@ def explain_refusals(app: FastAPI, body: Callable[[Request, str], object]) -> No
         if isinstance(error, HTTPException):
             status, reason, headers = error.status_code, error.detail, error.headers
         elif isinstance(error, RequestValidationError):
-            reason = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
+            reason = "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
         elif not isinstance(error, UsageError):
             status = 422
         text = json.dumps(body(request, reason)) + "\n"

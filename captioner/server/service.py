@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 from captioner.errors import CaptionerError, UnmetDemands, UsageError
 from captioner.inference.results import Caption
-from captioner.outputs.records import Style
+from captioner.outputs.records import RowFormat
 from captioner.photos.loading import describe
 from captioner.photos.regions import as_region
 from captioner.prefetch import attempt
@@ -60,8 +60,8 @@ def application(
     async def answer(request: Request, call: Call, render: Render) -> Response:
         async with intake.received(request) as uploads:
             work = _work(models, call)
-            each = (row(work, upload, upload.name or call.name, render) for upload in uploads)
-            rows = await _unless_abandoned(request, each)
+            pending = (row(work, upload, upload.name or call.name, render) for upload in uploads)
+            rows = await _unless_abandoned(request, pending)
         status, text = rows[0]
         if is_form(request):  # a bad photo gets its error row, and the others their captions
             status, text = 200, "[" + ",\n".join(row.json.rstrip() for row in rows) + "]\n"
@@ -81,16 +81,20 @@ def application(
     )
     async def caption(request: Request, call: Annotated[Call, Query()]) -> Response:
         """Caption photos. Each row is what `captioner caption --json` prints."""
-        style = Style(call.top, call.maps, call.sentence, call.keywords)
-        return await answer(request, call, style.json)
+        row_format = RowFormat(call.top, call.maps, call.sentence, call.keywords)
+        return await answer(request, call, row_format.json)
 
     @app.post("/entry", include_in_schema=False)
     async def entry(request: Request, call: Annotated[Call, Query()]) -> Response:
         """For the page, with the photo as the model saw it: a browser cannot show every format."""
-        pack = partial(photo_entry, text=call.text, sentence=call.sentence)
-        return await answer(request, call, lambda name, r: json.dumps(pack(name, r.image, r)))
 
-    explain_refusals(app, lambda r, why: _error_row(r.query_params.get("name", UNNAMED), why))
+        def render(name: str, result: Caption) -> str:
+            shown = photo_entry(name, result.image, result, text=call.text, sentence=call.sentence)
+            return json.dumps(shown)
+
+        return await answer(request, call, render)
+
+    explain_refusals(app, _refusal)
     return app
 
 
@@ -127,8 +131,6 @@ def _rendered(render: Render, name: str, outcome: Outcome) -> _Row:
     if isinstance(outcome, UsageError) and not isinstance(outcome, UnmetDemands):
         raise outcome
     if isinstance(outcome, CaptionerError):
-        # Their frames hold the photo in a cycle, which only the garbage collector would free.
-        outcome.__traceback__ = outcome.__context__ = None
         status = 400 if isinstance(outcome, UnmetDemands) else 422
         return _failed(name, str(outcome).removeprefix(f"{describe(b'')}: "), status)
     return _Row(200, render(name, outcome))
@@ -155,6 +157,10 @@ async def _unless_abandoned(request: Request, rows: Iterable[Awaitable[_Row]]) -
     finally:
         task.cancel()
         hung_up.cancel()
+
+
+def _refusal(request: Request, reason: str) -> dict[str, str]:
+    return _error_row(request.query_params.get("name", UNNAMED), reason)
 
 
 def _error_row(name: str, reason: str) -> dict[str, str]:

@@ -43,6 +43,7 @@ class Intake:
 
     Only bytes that have arrived take room, so a client that stalls keeps little from the others.
     A body grows only while all the rest of it would fit, so there is always one that can finish.
+    The limits of uvicorn and Starlette count connections or one body, not the bytes of them all.
     """
 
     def __init__(self) -> None:
@@ -68,7 +69,10 @@ class Intake:
         try:
             if await self._receive(request, body) > limit:
                 raise HTTPException(413, too_large(limit))
-            yield await _files(request, body.chunks) if is_form(request) else [_whole(body.chunks)]
+            if is_form(request):
+                yield await _files(request, body.chunks)
+            else:
+                yield [_whole(body.chunks)]
         except asyncio.CancelledError:  # uvicorn would print a traceback for each request
             raise HTTPException(503, "the server is stopping") from None
         finally:
@@ -149,6 +153,8 @@ def _whole(chunks: deque[bytes]) -> Upload:
 
 
 class _FormParser(MultiPartParser):
+    """Starlette's parser. `request.form()` would put photos on the disk, and pass a cut form."""
+
     spool_max_size = MAX_FORM_BYTES  # a larger file would go to the disk
     ended = False
 

@@ -12,7 +12,7 @@ from captioner import files
 from captioner.config import Config
 from captioner.errors import CaptionerError, UsageError
 from captioner.formats.checkpoint import Checkpoint
-from captioner.formats.paths import BEST, METRICS, STATE, bundled
+from captioner.formats.paths import BEST, BEST_1_ADVICE, BEST_1_WEIGHTS, METRICS, STATE, bundled
 from captioner.formats.recipe import as_recipe
 from captioner.formats.run_state import PARENT, Progress, RunState
 
@@ -73,11 +73,14 @@ class Run:
             if init_from:
                 raise self._refusal("it did not begin with --init-from")
             return None
-        given = None
+        offered = None
         with suppress(CaptionerError):
-            given = Checkpoint.load(init_from) if init_from else None
-        same = given and given.digest() == began_from
-        if given and not same:
+            offered = Checkpoint.load(init_from) if init_from else None
+        same = offered and offered.digest() == began_from
+        best_will_do = self.best.exists() and not state.config.train.encoder_lr
+        if began_from == BEST_1_WEIGHTS and not (same or state.origin or best_will_do):
+            raise self._refusal(f"it needs {BEST_1_ADVICE} as --init-from")
+        if offered and not same:
             log.warning(
                 "%s: not the model that this run began from, whose weights it keeps", init_from
             )
@@ -85,10 +88,10 @@ class Run:
             return state.origin
         # A state from before version 3 has no vocabulary. Its best epoch has, though a fine-tuned
         # one has lost the first encoder. Until version 3, a retrained bundled model kept its words.
-        if self.best.exists() and not state.config.train.encoder_lr:
+        if best_will_do:
             return replace(Checkpoint.load(self.best), config=state.config)
-        if given and (same or init_from in bundled()):
-            return replace(given, config=state.config)
+        if offered and (same or init_from in bundled()):
+            return replace(offered, config=state.config)
         raise self._refusal("give --init-from the model that it began from")
 
     def load(self, fingerprint: Mapping[str, str]) -> RunState:

@@ -44,4 +44,6 @@ def alignments(
 
 
 def _clipped(words: Sequence[str]) -> list[str]:
-    return [w if len(w) <= LONGEST_LABEL else w[: LONGEST_LABEL - 1] + "…" for w in words]
+    return [
+        word if len(word) <= LONGEST_LABEL else word[: LONGEST_LABEL - 1] + "…" for word in words
+    ]

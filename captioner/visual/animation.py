@@ -38,12 +38,14 @@ def animation(photo: Image.Image, scene: Scene, comment: str = "") -> bytes:
     scale = min(WIDTH / photo.width, TALLEST / photo.height)
     size = (max(1, round(photo.width * scale)), max(1, round(photo.height * scale)))
     pixels = np.asarray(photo.resize(size, Image.Resampling.LANCZOS))
-    ink, boxes = _set_type([p.label for p in scene.panels], scene.legend, max(size[0], NARROWEST))
+    labels = [panel.label for panel in scene.panels]
+    ink, boxes = _set_type(labels, scene.legend, max(size[0], NARROWEST))
 
     def frame(picture: Image.Image, word: int) -> Image.Image:
-        for corners in [scene.panels[word].box] if word >= 0 else [t.box for t in scene.things]:
-            if corners:
-                _draw_box(picture, corners, BOX_COLOUR)
+        """Word -1 is the plain photo, with every box."""
+        boxed = [scene.panels[word].box] if word >= 0 else [thing.box for thing in scene.things]
+        for corners in filter(None, boxed):
+            _draw_box(picture, corners, BOX_COLOUR)
         if scene.region:
             _draw_box(picture, scene.region, "white", dashed=True)
         colours = Image.new("RGB", ink.size, LEGEND)

@@ -33,7 +33,7 @@ class _Maps:
     def add(self, maps: np.ndarray) -> list[int]:
         # A byte a weight keeps a gallery small, and the square root keeps the faint ones apart.
         roots = np.rint(255 * np.sqrt(maps.clip(0, 1))).astype(np.uint8)
-        return [self._numbers.setdefault(each.tobytes(), len(self._numbers)) for each in roots]
+        return [self._numbers.setdefault(grid.tobytes(), len(self._numbers)) for grid in roots]
 
     def packed(self) -> str:
         return base64.b64encode(b"".join(self._numbers)).decode()
@@ -57,7 +57,7 @@ def photo_entry(
     ]
     return {
         "name": name,
-        "photo": webp_url(_webp(photo, pixels)),
+        "photo": data_url("webp", _webp(photo, pixels)),
         "size": photo.size,
         "grid": [columns, rows],
         "region": _corners(cast(Grounded, result).region),
@@ -83,8 +83,8 @@ def error_entry(name: str, message: str) -> Entry:
     return {"name": name, "error": message}
 
 
-def webp_url(content: bytes) -> str:
-    return "data:image/webp;base64," + base64.b64encode(content).decode()
+def data_url(image_type: str, content: bytes) -> str:
+    return f"data:image/{image_type};base64," + base64.b64encode(content).decode()
 
 
 def _webp(photo: Image.Image, pixels: int) -> bytes:
@@ -129,7 +129,7 @@ def _pack_places(beam: Grounded, maps: _Maps) -> Entry:
                 "name": name,
                 "box": _corners(box),
                 "line": line,
-                "words": [i for i, own in enumerate(beam.boxes) if own == box],
+                "words": [i for i, place in enumerate(beam.boxes) if place == box],
             }
             for name, box, line in things(beam.words, beam.boxes)
         ],

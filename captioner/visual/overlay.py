@@ -60,16 +60,16 @@ def overlay(photo: Image.Image, scene: Scene) -> Figure:
     _show(panel(0), pixels)
     for thing in scene.things:
         _draw_thing(figure.axes[0], thing)
-    for i, each in enumerate(scene.panels, 1):
+    for i, word in enumerate(scene.panels, 1):
         axes = panel(i)
-        if each.weights is None:
-            _draw_no_place(axes, pixels, NO_PLACE[each.mark] if min(width, height) > 1 else "")
+        if word.weights is None:
+            _draw_no_place(axes, pixels, NO_PLACE[word.mark] if min(width, height) > 1 else "")
         else:
-            draw_map(axes, pixels, each.weights)
-        if each.box:
-            _draw_box(axes, each.box, BOX_COLOUR)
-        axes.set_xlabel(each.label, size=12, labelpad=3, **style)
-        if each.mark:
+            draw_map(axes, pixels, word.weights)
+        if word.box:
+            _draw_box(axes, word.box, BOX_COLOUR)
+        axes.set_xlabel(word.label, size=12, labelpad=3, **style)
+        if word.mark:
             axes.xaxis.label.set_color(UNKNOWN_COLOUR)
     if scene.region:
         for axes in figure.axes:

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from importlib import resources
 from string import Template
 
-from captioner.visual.entries import Entry, webp_url
+from captioner.visual.entries import Entry, data_url
 from captioner.visual.scene import LEGENDS, View
 
 WEB = resources.files("captioner.visual") / "web"
@@ -23,10 +23,8 @@ CARD_SCRIPTS = (
     "alignment.js",
     "card.js",
 )
-VIEW_SCRIPTS = {
-    "gallery": ("search.js",),
-    "live": ("ask.js", "region.js"),
-}  # besides the view's own
+# Besides the one that has the view's name.
+VIEW_SCRIPTS = {"gallery": ("search.js",), "live": ("ask.js", "region.js")}
 FIRST = 48  # entries that come before the scripts, and so show while the rest are being read
 NOTEBOOK_HEIGHT = 480  # pixels
 
@@ -38,7 +36,7 @@ def page(entries: Sequence[Entry], start: View | None = None) -> str:
 
 def live_page(checkpoints: Sequence[str], max_bytes: int) -> str:
     """The page that sends photos to the server that it came from."""
-    sample = webp_url((WEB / "sample.webp").read_bytes())
+    sample = data_url("webp", (WEB / "sample.webp").read_bytes())
     data = {"checkpoints": checkpoints, "maxBytes": max_bytes, "sample": sample}
     return assemble("live", "'self'", data)
 
@@ -55,15 +53,17 @@ def notebook_frame(entry: Entry) -> str:
 def assemble(
     view: str, connect: str, data: object, rest: Sequence[Entry] = (), start: View | None = None
 ) -> str:
-    scripts = [_part(name) for name in (*CARD_SCRIPTS, *VIEW_SCRIPTS.get(view, ()), f"{view}.js")]
+    scripts = [
+        _web_file(name) for name in (*CARD_SCRIPTS, *VIEW_SCRIPTS.get(view, ()), f"{view}.js")
+    ]
     digests = (base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts)
-    return Template(_part("page.html")).substitute(
+    return Template(_web_file("page.html")).substitute(
         mark=MARK,
         # The browser runs these scripts and no other, whatever a name or a caption holds.
         allowed=" ".join(f"'sha256-{digest}'" for digest in digests),
         connect=connect,
-        style=_part("viewer.css"),
-        view=_part(f"{view}.html"),
+        style=_web_file("viewer.css"),
+        view=_web_file(f"{view}.html"),
         shown=_json(asdict(start or View())),
         legends=_json(LEGENDS),
         data=_json(data),
@@ -77,5 +77,5 @@ def _json(data: object) -> str:
     return json.dumps(data, separators=(",", ":")).replace("<", r"\u003c")
 
 
-def _part(name: str) -> str:
+def _web_file(name: str) -> str:
     return (WEB / name).read_text(encoding="utf-8")

@@ -78,7 +78,9 @@ def length_plot(
         axes.plot(places, scores, marker=MARKERS[i % len(MARKERS)])[0]
         for i, (_, scores) in enumerate(models)
     ]
-    axes.set_xticks(places, [f"{g.min()}–{g.max()}\n({len(g)})" for g in groups])
+    axes.set_xticks(
+        places, [f"{lengths.min()}–{lengths.max()}\n({len(lengths)})" for lengths in groups]
+    )
     axes.set(xlabel="source length in tokens (sentences)", ylabel="BLEU")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e4e6ea")

@@ -103,9 +103,11 @@ def things(words: Sequence[str], boxes: Sequence[Corners | None]) -> list[Thing]
             names[box][-1] += f" {word}"
         elif box:
             names.setdefault(box, []).append(word)
-    found: list[Thing] = []
+    placed: list[Thing] = []
     for box in sorted(names, key=lambda box: box[1]):
-        above = [t for t in found if abs(t.box[0] - box[0]) < NAME_WIDTH]
-        lines = (math.ceil(t.line + 1 - (box[1] - t.box[1]) / NAME_HEIGHT) for t in above)
-        found.append(Thing(", ".join(dict.fromkeys(names[box])), box, max([0, *lines])))
-    return found
+        above = [other for other in placed if abs(other.box[0] - box[0]) < NAME_WIDTH]
+        lines = (
+            math.ceil(other.line + 1 - (box[1] - other.box[1]) / NAME_HEIGHT) for other in above
+        )
+        placed.append(Thing(", ".join(dict.fromkeys(names[box])), box, max([0, *lines])))
+    return placed

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from captioner.formats.review import Decision, Record, Step
-from captioner.outputs.rows import key
+from captioner.outputs.rows import name_key
 from captioner.server.review.result import Line
 
 
@@ -30,22 +30,25 @@ def merged(before: Sequence[Record], lines: Sequence[Line]) -> Merged:
     for line, owners in _owners(before, lines):
         caption = one_line(line.caption)
         number = owners[0] if owners else len(records)
-        records += [Record(name=line.listed_as)] * (not owners)
+        if not owners:
+            records.append(Record(name=line.listed_as))
         if not records[number].paths:  # the note is of version 1, or has been deleted
             decision = Decision(caption=caption) if caption else records[number].decision
             captions = {caption: 0} if caption else {}
             records[number] = records[number].but(
                 paths=(line.image,), decision=decision, captions=captions
             )
-        said[number] += [caption] * bool(caption)
-        doubtful |= {number} if len(owners) > 1 else set()
+        if caption:
+            said[number].append(caption)
+        if len(owners) > 1:
+            doubtful.add(number)
 
     age = max((_since(records[i], text) for i in said for text in said[i]), default=-1)
     steps, overruled = [], 0
     for number, record in enumerate(records):
-        texts, own = said.get(number, []), record.decision.caption
-        others = [text for text in texts if text != own]
-        if not others and (texts or not own or record.displaced):
+        texts, decided = said.get(number, []), record.decision.caption
+        others = [text for text in texts if text != decided]
+        if not others and (texts or not decided or record.displaced):
             continue
         is_clear = len(texts) < 2 and number not in doubtful and not record.displaced
         if is_clear and record.turn <= age and not record.captions.keys() & texts:
@@ -63,11 +66,11 @@ def _owners(records: Sequence[Record], lines: Sequence[Line]) -> Iterator[tuple[
     """The records that each line may be of, likeliest first. A path may have had several photos."""
     by_path, by_name = defaultdict(list), defaultdict(list)
     for number, record in enumerate(records):
-        by_name[key(record.name)].append(number)
+        by_name[name_key(record.name)].append(number)
         for path in record.paths:
-            by_path[key(path)].append(number)
+            by_path[name_key(path)].append(number)
     for line in lines:
-        owners = by_path.get(key(line.image)) or by_name.get(key(line.listed_as), [])
+        owners = by_path.get(name_key(line.image)) or by_name.get(name_key(line.listed_as), [])
         owners = [i for i in owners if one_line(line.caption) in records[i].captions] or owners
         ranks = {i: (records[i].displaced, records[i].path != line.image) for i in owners}
         yield line, sorted(owners, key=ranks.__getitem__)

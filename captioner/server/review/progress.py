@@ -8,7 +8,8 @@ from pathlib import Path
 
 from captioner import files
 from captioner.config import MAX_CHARACTERS
-from captioner.errors import CaptionerError, cause, refuse
+from captioner.errors import CaptionerError, refuse
+from captioner.formats.job_note import lock_path
 from captioner.formats.review import (
     UNDECIDED,
     Decision,
@@ -42,7 +43,8 @@ class Review:
         self._note = ReviewNote.load(note_path(path))
         self._number: dict[str, int] = {}  # of each path's record
         self._take_in_result()
-        self.rows, self.folder = read_rows(path, images, *whereabouts(path, self._note))
+        folders, known = whereabouts(path, self._note)
+        self.rows, self.folder = read_rows(path, images, folders, known)
         self._index = {row.photo: i for i, row in enumerate(self.rows)}
         self._named = {row.name: i for i, row in enumerate(self.rows)}
         self._tie(folder=str(self.folder))
@@ -55,7 +57,7 @@ class Review:
         if not os.path.isfile(path):
             raise CaptionerError(f"{path}: no such file")
         path = path.resolve() if path.is_symlink() else path
-        with files.claimed(path, path.with_name(f".{path.name}.lock")):
+        with files.claimed(path, lock_path(path)):
             review = cls(path, images)
             try:
                 yield review
@@ -65,7 +67,7 @@ class Review:
     @property
     def place(self) -> int:
         place = self._named.get(self._note.place or "")
-        return self.undecided_after(-1) or 0 if place is None else place
+        return (self.undecided_after(-1) or 0) if place is None else place
 
     @property
     def turn(self) -> int:
@@ -99,8 +101,8 @@ class Review:
         if self.decision(index) != UNDECIDED:
             return []
         photo = self.rows[index].photo
-        earlier = (each for each in self._note.records if each.displaced and each.path == photo)
-        return [text for each in earlier for text in (each.decision.caption, *each.rivals) if text]
+        earlier = (old for old in self._note.records if old.displaced and old.path == photo)
+        return [text for old in earlier for text in (old.decision.caption, *old.rivals) if text]
 
     def undecided_after(self, index: int) -> int | None:
         """Or in dispute. Past the last row, it goes round to those that were skipped."""
@@ -161,7 +163,9 @@ class Review:
     def _undoable(self) -> list[int]:
         records = (self._note.records[step.record] for step in self._note.history)
         return [
-            i for i, each in enumerate(records) if each.path in self._index and not each.displaced
+            i
+            for i, record in enumerate(records)
+            if record.path in self._index and not record.displaced
         ]
 
     def _apply(
@@ -173,7 +177,7 @@ class Review:
         name = self.rows[place].name
         self._save(records=records, history=history[-MAX_UNDO:], turn=turn, place=name)
         self._write_result()
-        self._flush_folder()
+        files.flush_folder(self.path.parent)
 
     def _look(self, index: int) -> None:
         """At what other programs have done to the result, and to this photo."""
@@ -220,20 +224,9 @@ class Review:
         note = self._note.model_copy(update=changes)
         note.save(note_path(self.path))
         self._note = note
-        self._number = {each.path: i for i, each in enumerate(note.records) if not each.displaced}
-
-    def _flush_folder(self) -> None:
-        """A file that has replaced another outlives a power cut only once its folder is flushed."""
-        if os.name != "posix":  # Windows cannot open a folder
-            return
-        try:
-            folder = os.open(self.path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
-        except OSError as error:
-            raise CaptionerError(f"{self.path.parent}: cannot write it ({cause(error)})") from None
+        self._number = {
+            record.path: i for i, record in enumerate(note.records) if not record.displaced
+        }
 
 
 def _in_words(decision: Decision) -> str:

@@ -1,7 +1,5 @@
 """The accepted captions, in a CSV file that is at every moment a dataset for `captioner train`."""
 
-import csv
-import io
 import os
 from collections.abc import Sequence
 from functools import cache
@@ -13,7 +11,7 @@ from captioner.datasets.dataset import split_by_name
 from captioner.datasets.readers.columns import plain
 from captioner.errors import CaptionerError
 from captioner.formats.review import COLUMNS, Record
-from captioner.outputs.records import csv_cell
+from captioner.outputs.records import csv_row
 from captioner.server.review.sheet import read_table
 
 
@@ -29,7 +27,7 @@ class ResultFile:
         self._lines: list[Line] = []  # what the file holds
         self._stamp: tuple[int, int] | None = None
         self._read: tuple[list[Line], tuple[int, int] | None] = [], None
-        self._text = cache(_text)  # all but one are as last time
+        self._text = cache(csv_row)  # all but one are as last time
 
     def changes(self) -> list[Line] | None:
         """Its lines, if another program has saved it since it was last `taken` or written."""
@@ -65,7 +63,7 @@ class ResultFile:
             # So few photos that their names leave training without one of its two splits.
             splits = ["split", "train", "val", *["train"] * len(rows)]
             rows = [[*row, split] for row, split in zip(rows, splits, strict=False)]
-        text = "\ufeff" + "".join(self._text(*row) for row in rows)
+        text = "\ufeff" + "".join(self._text(tuple(row)) for row in rows)
         files.write(self.path, text.encode(errors="backslashreplace"))
         self._lines, self._stamp = lines, self._stamp_now()
 
@@ -81,9 +79,3 @@ class ResultFile:
 
 def _has(split: str, lines: Sequence[Line]) -> bool:
     return any(split_by_name(Path(line.image)) == split for line in lines)
-
-
-def _text(*cells: str) -> str:
-    line = io.StringIO()
-    csv.writer(line).writerow(map(csv_cell, cells))
-    return line.getvalue()

@@ -1,7 +1,6 @@
 """The review page and the routes behind it. A photo is asked for by its row, never by a path."""
 
 import asyncio
-import base64
 import io
 import json
 import os
@@ -20,6 +19,7 @@ from captioner.formats.review import Decision
 from captioner.photos.loading import load_photo
 from captioner.server.refusals import explain_refusals
 from captioner.server.review.progress import ConflictError, Review
+from captioner.visual.entries import data_url
 from captioner.visual.page import assemble
 
 PHOTO_PIXELS = 1280  # the longer side
@@ -43,10 +43,10 @@ def application(review: Review, hosts: Sequence[str], key: str) -> FastAPI:
 
     @app.middleware("http")
     async def guard(request: Request, route: Callable[[Request], Awaitable[Response]]) -> Response:
-        given = request.headers.get("x-review-key", "")
+        offered = request.headers.get("x-review-key", "")
         if request.url.path == "/":
-            given = request.query_params.get("key", "") if "*" in hosts else key
-        if not secrets.compare_digest(given.encode(), key.encode()):
+            offered = request.query_params.get("key", "") if "*" in hosts else key
+        if not secrets.compare_digest(offered.encode(), key.encode()):
             error = "this page is not the current review's; open the address that serve printed"
             return JSONResponse({"error": error}, 403, HEADERS)
         response = await route(request)
@@ -75,9 +75,8 @@ def application(review: Review, hosts: Sequence[str], key: str) -> FastAPI:
 
     @app.post("/rows/{index}/decision")
     async def decide(index: Annotated[int, Depends(listed)], change: Change) -> State:
-        review.decide(
-            index, Decision(caption=change.caption, rejected=change.rejected), change.shown
-        )
+        decision = Decision(caption=change.caption, rejected=change.rejected)
+        review.decide(index, decision, change.shown)
         return _state(review)
 
     @app.post("/undo")
@@ -87,7 +86,7 @@ def application(review: Review, hosts: Sequence[str], key: str) -> FastAPI:
 
     @app.get("/rows/{index}/photo")
     async def photo(index: Annotated[int, Depends(listed)]) -> State:
-        url = await asyncio.wrap_future(decoder.submit(_data_url, review.rows[index].photo))
+        url = await asyncio.wrap_future(decoder.submit(_shown_photo, review.rows[index].photo))
         return {"photo": url}
 
     @app.exception_handler(ConflictError)
@@ -121,11 +120,11 @@ def _state(review: Review) -> State:
     }
 
 
-def _data_url(path: str) -> str:
+def _shown_photo(path: str) -> str:
     """Upright and without its metadata. A listed file that is no photo shows none of its bytes."""
     if not os.path.isfile(path):
         raise CaptionerError(f"{path}: no such photo")
     photo, file = load_photo(path, PHOTO_PIXELS), io.BytesIO()
     photo.thumbnail((PHOTO_PIXELS, PHOTO_PIXELS))
     photo.save(file, "JPEG", quality=85, comment="")
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    return data_url("jpeg", file.getvalue())

@@ -15,10 +15,10 @@ from captioner.datasets.readers.columns import plain
 from captioner.datasets.readers.locating import Locator
 from captioner.errors import CaptionerError
 from captioner.files import read_text
-from captioner.formats.fingerprint import Fingerprint
 from captioner.formats.job_note import read_ledger
+from captioner.formats.note import Fingerprint
 from captioner.outputs.records import unguarded
-from captioner.outputs.rows import key
+from captioner.outputs.rows import name_key
 from captioner.words.splitting import split_words
 
 SAMPLE = 50  # photos that decide which folder their names start from
@@ -58,9 +58,8 @@ def read_table(path: Path) -> tuple[list[str], list[dict[str, str]]]:
                 raise csv.Error("more cells than the header has")
             cells = [*map(unguarded, cells)]
             row = dict(zip_longest(header, cells[: len(header)], fillvalue=""))
-            if (
-                row["image"].lstrip("\ufeff") != "image"
-            ):  # files that were joined repeat their header
+            is_header = row["image"].lstrip("\ufeff") == "image"  # joined files repeat it
+            if not is_header:
                 rows.append(row)
     except csv.Error as error:
         line = skipped + reader.line_num
@@ -72,7 +71,8 @@ def _header(path: Path, lines: Iterable[str]) -> tuple[list[str], str, int]:
     """With its separator and its line's number. Some spreadsheets put a title above it."""
     for number, line in enumerate(islice(lines, TITLE_LINES), 1):
         for separator in ",;\t":
-            if {"image", "caption"} <= {*(header := [*map(plain, line.split(separator))])}:
+            header = [*map(plain, line.split(separator))]
+            if "image" in header and "caption" in header:
                 return header, separator, number
     raise CaptionerError(f"{path}: not a CSV with the columns image and caption")
 
@@ -82,7 +82,7 @@ def read_rows(
 ) -> tuple[list[Row], Path]:
     """One row for each photo, least confident first, and the folder that their names start from.
 
-    `earlier` has the folders that they are known to have started from. `known` is by `key`.
+    `earlier` has the folders that they are known to have started from. `known` is by `name_key`.
     """
     header, records = read_table(path)
     if not (records := [record for record in records if record["image"]]):
@@ -91,17 +91,18 @@ def read_rows(
     locator, real = Locator(folder, images and folder), cache(os.path.realpath)
     beams = [column for column in header if re.fullmatch(r"caption\d*", column)]
 
-    rated = {(key(own.image), own.caption): own.confidence for own in read_ledger(path).values()}
+    ledger = read_ledger(path).values()
+    rated = {(name_key(entry.image), entry.caption): entry.confidence for entry in ledger}
     listed = {os.path.join(folder, record["image"]) for record in records}
 
     def locate(name: str) -> str:
         """A photo that has gone is not to be mistaken for another of its name."""
         if os.path.isfile(direct := os.path.join(folder, name)):
             return direct
-        found = str(locator.find(name))
-        if (was := known.get(key(name))) and not was.may_be(found):
+        located = str(locator.find(name))
+        if (was := known.get(name_key(name))) and not was.may_be(located):
             return was.path
-        return direct if found in listed else found
+        return direct if located in listed else located
 
     rows: dict[str, Row] = {}
     for record in records:
@@ -114,9 +115,8 @@ def read_rows(
             rows[photo] = twin._replace(captions=captions)
         else:
             cut, error = record.get("truncated", "").lower(), record.get("error", "")
-            score = _confidence(
-                record, rated.get((key(record["image"]), record["caption"].strip()))
-            )
+            in_ledger = rated.get((name_key(record["image"]), record["caption"].strip()))
+            score = _confidence(record, in_ledger)
             rows[photo] = Row(record["image"], photo, captions, score, cut in ("true", "1"), error)
     if not any(map(os.path.isfile, rows)):
         raise CaptionerError(
@@ -135,21 +135,21 @@ def _likeliest_folder(
     """The names start from wherever `captioner caption` ran, which may since have moved."""
     names = [record["image"] for record in records]
     sample = names[:: math.ceil(len(names) / SAMPLE)]
-    witnesses = [*islice((name for name in names if key(name) in known), SAMPLE)]
-    own, *above = path.resolve().parents
+    witnesses = [*islice((name for name in names if name_key(name) in known), SAMPLE)]
+    beside, *above = path.resolve().parents
 
     def merit(folder: Path) -> tuple[bool, bool, int, int]:
         find, is_earlier = Locator(folder, None).find, str(folder) in earlier
-        present = [(known[key(name)], find(name)) for name in witnesses]
+        present = [(known[name_key(name)], find(name)) for name in witnesses]
         same = [was.may_be(now) for was, now in present if os.path.isfile(now)]
-        found = sum(map(os.path.isfile, map(find, sample)))
+        hits = sum(map(os.path.isfile, map(find, sample)))
         if is_earlier:  # its photos may have been replaced, or have gone
-            return bool(found), True, sum(same), found
+            return bool(hits), True, sum(same), hits
         # Elsewhere, the names alone prove nothing: every camera has an IMG_0001.JPG.
         is_proven = any(same) and all(same)
-        return bool(found) and (any(same) or not same), is_proven, sum(same), found
+        return bool(hits) and (any(same) or not same), is_proven, sum(same), hits
 
-    return max([own, *map(Path, earlier), Path.cwd(), *above], key=merit)
+    return max([beside, *map(Path, earlier), Path.cwd(), *above], key=merit)
 
 
 def _rank(row: Row) -> tuple[bool, float]:
@@ -158,8 +158,8 @@ def _rank(row: Row) -> tuple[bool, float]:
 
 
 def _confidence(record: dict[str, str], in_ledger: float | None) -> float | None:
-    if "confidence" in record and 0 <= (given := _number(record["confidence"])) <= 1:
-        return given
+    if "confidence" in record and 0 <= (stated := _number(record["confidence"])) <= 1:
+        return stated
     if in_ledger is not None:
         return in_ledger
     if (log_prob := _number(record.get("logprob", ""))) <= 0:  # as a model with no verifier has it

@@ -3,16 +3,16 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from captioner.errors import CaptionerError
 from captioner.formats import job_note
-from captioner.formats.fingerprint import Fingerprint
+from captioner.formats.note import Fingerprint
 from captioner.formats.review import Record, ReviewNote
-from captioner.outputs.rows import key
+from captioner.outputs.rows import name_key
 from captioner.photos.loading import load_photo
 from captioner.server.review.sheet import Known, Row
 
@@ -22,12 +22,16 @@ PIXELS = 256  # a JPEG is decoded at the smallest scale that leaves so many a si
 def whereabouts(sheet: Path, note: ReviewNote) -> tuple[list[str], dict[str, Known]]:
     """The folders that the names have started from, and the photos that they have meant."""
     folders = [note.folder] if note.folder else []
-    known = {key(each.name): Known(each.path, each.file) for each in note.records if each.path}
+    known = {
+        name_key(record.name): Known(record.path, record.file)
+        for record in note.records
+        if record.path
+    }
     with suppress(CaptionerError, OSError):  # the file may have come without its job's notes
         if folder := job_note.JobNote.load(job_note.note_path(sheet)).folder:
             folders.insert(0, folder)
             for name, entry in job_note.read_ledger(sheet).items():
-                known[key(name)] = Known(os.path.join(folder, name), entry.file)
+                known[name_key(name)] = Known(os.path.join(folder, name), entry.file)
     return folders, known
 
 
@@ -43,7 +47,7 @@ def pinned(record: Record, path: str) -> Record:
 
 def tied(records: Sequence[Record], rows: Sequence[Row], turn: int) -> list[Record]:
     """Each at the path where its photo is now. `turn` is given to those that return."""
-    by_name = {key(row.name): row.photo for row in rows}
+    by_name = {name_key(row.name): row.photo for row in rows}
     names = {row.photo: row.name for row in rows}
 
     @cache
@@ -53,10 +57,10 @@ def tied(records: Sequence[Record], rows: Sequence[Row], turn: int) -> list[Reco
             sizes[os.path.getsize(photo)].append(photo)
         return sizes
 
-    def likely(record: Record) -> Iterator[str]:
+    def likely(record: Record) -> list[str]:
         """A listed copy comes before a file that is no longer listed."""
-        own, listed = [record.path], [by_name.get(key(record.name), "")]
-        yield from own + listed if record.path in names else listed + own
+        listed = by_name.get(name_key(record.name), "")
+        return [record.path, listed] if record.path in names else [listed, record.path]
 
     def renamed(record: Record) -> list[str]:
         return by_size().get(record.file.size, []) if record.file else []
@@ -75,9 +79,10 @@ def tied(records: Sequence[Record], rows: Sequence[Row], turn: int) -> list[Reco
                 result[i] = pinned(record, path).but(name=names.get(path, record.name))
     for i in (i for i in order if i not in result):  # its photo has gone, or has been replaced
         record = records[i]
-        path = record.path or by_name.get(key(record.name), "")
+        path = record.path or by_name.get(name_key(record.name), "")
         displaced = record.displaced or path in taken or os.path.isfile(path)
-        result[i] = record.but(paths=record.paths or (path,) * bool(path), displaced=displaced)
+        paths = record.paths or ((path,) if path else ())
+        result[i] = record.but(paths=paths, displaced=displaced)
         taken.add(path)
     return [result[i] for i in range(len(records))]
 
