@@ -17,9 +17,8 @@ from captioner.datasets.dataset import Photo
 from captioner.datasets.inputs import CachedFeatures
 from captioner.datasets.readers.layouts import read_datasets
 from captioner.encoders.features import Features
-from captioner.evaluation.metrics.attention import attention_scores
+from captioner.evaluation.metrics.attention import attention_scores, falls, without
 from captioner.evaluation.metrics.correctness import correctness
-from captioner.evaluation.metrics.faithfulness import falls, without
 from captioner.formats.checkpoint import Checkpoint
 from captioner.inference.on_torch import TorchModel
 from captioner.photos.regions import Box, Region

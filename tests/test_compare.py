@@ -1,9 +1,11 @@
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from captioner.evaluation import photo_set
 from captioner.evaluation.metrics.scorer import Scorer, standings
 
 
@@ -41,6 +43,12 @@ def test_the_table_and_the_figure(cli, toy_call, toy_run, toy_data, tmp_path):
         json.loads(cli(*scored)[1][0])["cider"]
     )
     assert second["cider"]["difference"]["high"] < 0
+
+
+def test_models_with_the_same_encoder_load_it_once(cli, toy_run, toy_data):
+    with mock.patch.object(photo_set, "load_encoder", wraps=photo_set.load_encoder) as load:
+        status, _, _ = cli("compare", toy_run, toy_run, "--data", toy_data)
+    assert (status, load.call_count) == (0, 1)
 
 
 @pytest.mark.parametrize(

@@ -18,11 +18,13 @@ from toy_words import GEMS, WIDTH, colours  # noqa: F401
 import captioner
 from captioner import Captioner, CaptionerError
 from captioner.encoders.features import Features
-from captioner.formats.checkpoint import Checkpoint
+from captioner.formats.checkpoint import Checkpoint, Labels
 from captioner.inference.on_torch import TorchModel
+from captioner.model.assembly import new_decoder
 from captioner.model.packing import pack
 from captioner.model.verifier import AXES, SIGNS, Verifier
 from captioner.server.review.sheet import read_rows
+from captioner.training.learner import inherit
 from captioner.training.losses import SHARPNESS, repeats, risk, unlikelihood
 from captioner.words.english.people import GENDERED
 from captioner.words.prompts import Offer, copied
@@ -71,9 +73,9 @@ def judged(folder, verdict):
     """A table of verdicts on the model's three best captions of some photos."""
     photos, model = [folder / f"{i}.png" for i in range(16)], Captioner.load(folder / "run")
     rows = [
-        f"{photo.name},{each.text},{'yes' if verdict(rank) else 'No'}"
+        f"{photo.name},{caption.text},{'yes' if verdict(rank) else 'No'}"
         for photo, result in zip(photos, model.caption_many(photos, top=3), strict=True)
-        for rank, each in enumerate([result, *result.alternatives])
+        for rank, caption in enumerate([result, *result.alternatives])
     ]
     return make(folder, {"v.csv": "\n".join(["Image,Caption,Usable", *rows])}) / "v.csv"
 
@@ -100,16 +102,27 @@ def test_each_style_keeps_its_own_manner(model):
 def test_a_neutral_caption_has_no_gendered_word_anywhere(model):
     for result in model.caption_many(PHOTOS[:2], neutral=True, top=3):
         assert result.words[:2] == ["a", "person"]
-        every = [word for each in (result, *result.alternatives) for word in each.words]
+        every = [word for said in (result, *result.alternatives) for word in said.words]
         assert GENDERED.isdisjoint([*every, *result.keywords])
 
 
 def test_kinds_and_keywords_come_from_the_labels(cli, model, folder):
     results = [*model.caption_many(PHOTOS[:4])]
-    assert [own.kind for own in results] == ["photo", "photo", "drawing", "photo"]
-    assert [{*own.keywords} for own in results] == [{who, "tile"} for who in WHO.values()]
+    assert [result.kind for result in results] == ["photo", "photo", "drawing", "photo"]
+    assert [{*result.keywords} for result in results] == [{who, "tile"} for who in WHO.values()]
     _, (line,), _ = cli("caption", folder / "2.png", "--json", "--checkpoint", folder / "run")
     assert json.loads(line)["kind"] == "drawing"
+
+
+def test_a_first_kind_inherits_nothing_from_a_parent_that_had_only_tags(folder):
+    child = Checkpoint.load(folder / "run")
+    parent = replace(child, labels=Labels(child.labels.styles, (), child.labels.tags))
+    parent = TorchModel(parent, new_decoder(parent)).snapshot()
+    decoder = new_decoder(child)
+    fresh = decoder.tagger.kind.weight.clone()
+    inherit(decoder, parent)
+    assert torch.equal(decoder.tagger.kind.weight, fresh)
+    assert decoder.tagger.tag.weight.tolist() == parent.weights["tagger.tag.weight"].tolist()
 
 
 def test_a_discreet_run_learns_no_guess_at_a_person(model, folder):
@@ -153,7 +166,7 @@ def test_an_added_word_is_said_as_typed_and_only_of_its_own_photos(cli, folder, 
         result = model.caption(square_photo("magenta", 1))
         assert "Acme Tile" in result.text
         assert len(result.attention) == len(result.grounding) == len(result.words)
-        assert not any("Acme" in own.text for own in model.caption_many(PHOTOS))
+        assert not any("Acme" in result.text for result in model.caption_many(PHOTOS))
 
 
 def test_a_name_goes_where_training_put_names(model):
@@ -180,9 +193,9 @@ def test_training_on_verdicts_moves_the_decoder_to_the_usable_caption(folder, mo
         explain = Captioner.load(best).explain
         return np.mean(
             [
-                explain(own.image, own.alternatives[0].text).log_prob
-                - explain(own.image, own.text).log_prob
-                for own in said
+                explain(result.image, result.alternatives[0].text).log_prob
+                - explain(result.image, result.text).log_prob
+                for result in said
             ]
         )
 
@@ -207,16 +220,16 @@ def test_verdicts_choose_the_caption_and_give_its_confidence(model, verified):
 
 @pytest.mark.parametrize("manner", [{}, {"style": "short"}, {"neutral": True}])
 def test_explain_gives_a_caption_the_confidence_that_caption_gave(model, verified, manner):
-    for own in (model, Captioner.load(verified)):
-        for photo, said in zip(PHOTOS, own.caption_many(PHOTOS, **manner), strict=True):
-            again = own.explain(photo, said.text, **manner)
+    for writer in (model, Captioner.load(verified)):
+        for photo, said in zip(PHOTOS, writer.caption_many(PHOTOS, **manner), strict=True):
+            again = writer.explain(photo, said.text, **manner)
             assert again.confidence == pytest.approx(said.confidence, abs=1e-4)
 
 
 def test_a_review_goes_by_the_verifiers_confidence(cli, folder, verified, tmp_path):
     photos, out = [folder / f"{i}.png" for i in range(4)], tmp_path / "c.csv"
     assert cli("caption", *photos, "--checkpoint", verified, "--output", out)[0] == 0
-    expected = sorted(own.confidence for own in Captioner.load(verified).caption_many(photos))
+    expected = sorted(result.confidence for result in Captioner.load(verified).caption_many(photos))
     found = [row.confidence for row in read_rows(out, None, [], {})[0]]
     assert found == pytest.approx(expected, abs=1e-3)
 
@@ -224,10 +237,12 @@ def test_a_review_goes_by_the_verifiers_confidence(cli, folder, verified, tmp_pa
 def test_an_export_judges_and_tags_as_torch_does(cli, verified, tmp_path):
     assert cli("export", "--checkpoint", verified, "--out", tmp_path / "m.onnx")[0] == 0
     model, engine = Captioner.load(verified), Captioner.load(tmp_path / "m.onnx")
-    texts = [own.text for own in model.caption_many(PHOTOS)]
+    texts = [result.text for result in model.caption_many(PHOTOS)]
     assert by_onnxruntime_alone(tmp_path / "m.onnx", PHOTOS)[0] == texts
     for how in ({}, {"style": "short"}, {"include": ["Tom", "ruby"], "neutral": True}):
-        pairs = zip(*(own.caption_many(PHOTOS, **how) for own in (engine, model)), strict=True)
+        pairs = zip(
+            *(writer.caption_many(PHOTOS, **how) for writer in (engine, model)), strict=True
+        )
         for found, expected in pairs:
             assert_alike(found, expected)
             assert found.kind == expected.kind
@@ -264,13 +279,13 @@ def test_a_words_probability_is_the_sum_over_the_ways_of_saying_it(folder):
     torch.manual_seed(0)
     photos, pointer = Features(torch.randn(3, 17, WIDTH), (4, 4)), decoder.pointer
     _, keys, links = pointer(decoder.prompt(photos), decoder.embedding)[0]
-    own, mixed = torch.randn(3, known := len(decoder.output_bias)), torch.randn(3, 24)
-    found = pointer.logits(own, mixed, keys, links).softmax(1)
+    logits, mixed = torch.randn(3, known := len(decoder.output_bias)), torch.randn(3, 24)
+    found = pointer.logits(logits, mixed, keys, links).softmax(1)
 
-    expected = torch.cat([own.exp(), torch.zeros(3, keys.shape[1])], 1)
+    expected = torch.cat([logits.exp(), torch.zeros(3, keys.shape[1])], 1)
     for p, c in (links[..., 2] == Offer.FOUND).nonzero().tolist():
         twin, kind, _ = links[p, c].tolist()
-        score = own[p, kind] + keys[p, c, :-1] @ pointer.query(mixed[p]) + keys[p, c, -1]
+        score = logits[p, kind] + keys[p, c, :-1] @ pointer.query(mixed[p]) + keys[p, c, -1]
         expected[p, known + c if twin == START else twin] += score.exp()
     assert (links[..., 0] != START).any() and expected[:, known:].any()
     torch.testing.assert_close(found, expected / expected.sum(1, keepdim=True))
@@ -292,11 +307,11 @@ def test_the_tokens_of_a_copied_caption_spell_it(words, candidates):
 
 @given(st.lists(st.lists(st.integers(3, 7), min_size=1, max_size=6), min_size=1, max_size=4))
 def test_the_loss_on_repeats_counts_the_words_already_said(captions):
-    packed = pack([[[START, *own, END]] for own in captions])
+    packed = pack([[[START, *tokens, END]] for tokens in captions])
     again = repeats(packed, torch.tensor([START, 3]))
-    for p, own in enumerate(captions):
+    for p, tokens in enumerate(captions):
         for time, step in enumerate(packed.steps(p, 0)):
-            expected = {*own[:time]} - {3, [*own, END][time]}
+            expected = {*tokens[:time]} - {3, [*tokens, END][time]}
             assert {*again[step].tolist()} - {START} == expected
     assert unlikelihood(torch.tensor([[0.5, 0.75]]).log()).item() == pytest.approx(math.log(8))
 
@@ -305,9 +320,9 @@ def test_the_loss_on_repeats_counts_the_words_already_said(captions):
 def test_a_captions_chance_is_the_product_of_its_words():
     torch.manual_seed(0)
     verifier, signs, meanings = Verifier().eval(), torch.randn(4, SIGNS), torch.randn(4, 3 * AXES)
-    each = [verifier(signs[[t]], meanings[[t]], torch.ones(1)).exp() for t in range(3)]
+    by_word = [verifier(signs[[t]], meanings[[t]], torch.ones(1)).exp() for t in range(3)]
     whole = verifier(signs, meanings, torch.tensor([1.0, 1, 1, 0])).exp()
-    assert whole.item() == pytest.approx(np.prod(each)) and 0 < whole < min(each)
+    assert whole.item() == pytest.approx(np.prod(by_word)) and 0 < whole < min(by_word)
 
 
 def test_a_stored_bank_regains_its_names_by_fine_tuning(folder, tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from conftest import COLOURS, make, square_photo
 from pycocotools import mask
 
@@ -16,13 +17,21 @@ from captioner.datasets.dataset import Photo
 from captioner.datasets.inputs import CachedFeatures
 from captioner.datasets.instances import Instances
 from captioner.datasets.readers.layouts import read_datasets
+from captioner.encoders.features import Features
 from captioner.errors import UsageError
 from captioner.evaluation.metrics import grounding
 from captioner.evaluation.metrics.chair import chair
 from captioner.evaluation.metrics.grounding import swap_pairs
-from captioner.evaluation.metrics.wording import names_it, wording
+from captioner.evaluation.metrics.wording import share_named, wording
+from captioner.formats.checkpoint import Checkpoint
 from captioner.inference.grounding import Grounding
+from captioner.inference.on_torch import TorchModel
 from captioner.photos.regions import Box, Region
+from captioner.search.steering import Steering
+from captioner.words.english import ENGLISH
+from captioner.words.english.wording import LINKS
+from captioner.words.splitting import folded_words
+from captioner.words.tokenizers import END
 
 LEFT, RIGHT = Region((Box(0, 0, 0.5, 0.5),)), Region((Box(0.5, 0, 1, 0.5),))
 
@@ -74,7 +83,25 @@ def test_a_thing_named_twice(caption, twice):
     ],
 )
 def test_a_caption_names_a_label(caption, label, named):
-    assert names_it(caption, label) == named
+    assert ENGLISH.names_label(folded_words(caption), folded_words(label)) == named
+
+
+def test_a_label_takes_an_english_plural_only_in_english():
+    labels = [["rat"], ["hund"]]
+    assert share_named(["the two rats", "a cat"], labels) == 50
+    assert share_named(["das haus des rats", "eine katze"], labels) == 0
+    assert share_named(["das haus des rats", "ein hund"], labels) == 50
+
+
+def test_the_search_can_write_every_ending_that_is_measured():
+    model = TorchModel.load(saved := Checkpoint.load("soft"))
+    model.decoder.output_bias.data[END] += 100
+    cells = 4 + (saved.config.model.summary == "pooled")
+    photo = Features(torch.ones(1, cells, saved.encoder["width"]), (2, 2))
+    for link in LINKS:
+        steering = Steering.of(prefix=f"a dog {link}")
+        ((said,),) = model.write(photo, saved.config.search, steering=steering)
+        assert said.text.words == ["a", "dog", link]
 
 
 def random_box(rng, side=20):
@@ -115,7 +142,7 @@ def test_a_box_hits_when_pycocotools_says_so():
 class Pointer:
     """It finds a dog in the first cell and a bear in the last three, and sees nothing else."""
 
-    device = "cpu"
+    device, language = "cpu", ENGLISH
 
     def ground(self, features, captions, location):
         maps = {"dog": [[1, 0], [0, 0]], "bear": [[0, 1], [1, 1]]}
@@ -126,15 +153,15 @@ class Pointer:
                     [None] * len(words),
                     [word not in maps for word in words],
                 )
-                for words in own
+                for words in of_photo
             ]
-            for own in captions
+            for of_photo in captions
         ]
 
 
 def test_the_swap_test_and_absence_by_hand(monkeypatch):
     def blind(model, location, features, captions):
-        return [[np.array([[[1, 0], [0, 0]]])] * len(own) for own in captions]
+        return [[np.array([[[1, 0], [0, 0]]])] * len(of_photo) for of_photo in captions]
 
     monkeypatch.setattr(grounding, "attention_maps", blind)
     photo = Photo(Path("x"), ("a sofa",), "val", 1)

@@ -26,7 +26,7 @@ needs_sh = pytest.mark.skipif(os.name != "posix", reason="the stand-in for Java 
 
 def toolkit_tokens(texts):
     return PTBTokenizer().tokenize(
-        {i: [{"caption": t} for t in own] for i, own in enumerate(texts)}
+        {i: [{"caption": t} for t in captions] for i, captions in enumerate(texts)}
     )
 
 
@@ -41,13 +41,18 @@ def toolkit_scores(references, captions):
 def real(datasets):
     """By dataset: one caption of each photo and its others, raw and as the toolkit cuts them."""
     splits = {name: read_datasets([datasets / name]).split("val") for name in REAL}
-    tokens = iter(toolkit_tokens([p.captions for own in splits.values() for p in own]).values())
+    tokens = iter(
+        toolkit_tokens([p.captions for photos in splits.values() for p in photos]).values()
+    )
     found = {}
     for name, photos in splits.items():
         cut = dict(zip(range(len(photos)), tokens, strict=False))
         found[name] = (
             ([photo.captions[0] for photo in photos], [photo.captions[1:] for photo in photos]),
-            ({i: own[1:] for i, own in cut.items()}, {i: own[:1] for i, own in cut.items()}),
+            (
+                {i: captions[1:] for i, captions in cut.items()},
+                {i: captions[:1] for i, captions in cut.items()},
+            ),
         )
     return found
 
@@ -135,7 +140,9 @@ def test_words_match_stanfords_tokeniser():
         "A “red” bus—a big one… It says ‘stop’ – or «halt».",
         "A sign • with § 3 · and more",
     ]
-    expected = [own[0].split() for own in toolkit_tokens([[text] for text in texts]).values()]
+    expected = [
+        captions[0].split() for captions in toolkit_tokens([[text] for text in texts]).values()
+    ]
     assert [treebank_words(text) for text in texts] == expected
 
 
@@ -180,5 +187,5 @@ def test_a_perfect_translation_scores_100_in_any_script(text):
 def test_a_cider_that_can_only_be_zero_gets_a_warning(monkeypatch, references, warns):
     lines = []
     monkeypatch.setattr("captioner.evaluation.metrics.captions.log.warning", lines.append)
-    scores = CaptionScorer(references)([own[0] for own in references])
+    scores = CaptionScorer(references)([captions[0] for captions in references])
     assert (scores["cider"] == 0, len(lines)) == (warns, warns)

@@ -27,7 +27,7 @@ def test_a_bundled_model_guesses_nothing_however_sure_it_is(name, tmp_path):
 
     def words(config):
         found = model.write(photos, config, top=3)
-        return {word for own in found for _, text in own for word in text.words}
+        return {word for best in found for _, text in best for word in text.words}
 
     assert words(saved.config.search).isdisjoint(GUESSED)
     assert not words(replace(saved.config.search, discreet=False)).isdisjoint(GUESSED)
@@ -37,11 +37,11 @@ def test_best_can_retrieve_no_name_that_guesses_and_has_no_such_tag():
     saved = Checkpoint.load("best")
     offered = [
         word
-        for word, own in zip(saved.word_bank.words, saved.word_bank.offered, strict=True)
-        if own
+        for word, is_offered in zip(saved.word_bank.words, saved.word_bank.offered, strict=True)
+        if is_offered
     ]
     assert "toucan" in offered and "java man" not in offered
-    assert not [own for own in (*offered, *saved.labels.tags) if guesses(own.split())]
+    assert not [name for name in (*offered, *saved.labels.tags) if guesses(name.split())]
 
 
 def test_a_users_own_model_says_what_it_was_taught(toy_run):

@@ -119,7 +119,7 @@ def test_fine_tuning_keeps_the_bank_and_the_added_words(trained, toy_data, tmp_p
     table = shutil.copytree(toy_data, tmp_path / "data") / "captions.txt"
     table.write_text(table.read_text().replace("on grey", "on slate"))
     path = captioner.train(data=table, init_from=first, epochs=1, out=tmp_path / "run")
-    old, new = (Checkpoint.load(each).word_bank for each in (first, path))
+    old, new = (Checkpoint.load(file).word_bank for file in (first, path))
     assert {*new.words} - {*old.words} == {"slate"}
     for number, word in enumerate(old.words):
         moved = new.numbers[word]
@@ -135,14 +135,16 @@ def test_an_export_names_and_grounds_as_torch_does(cli, trained, tmp_path):
     assert cli("export", "--checkpoint", source, "--out", tmp_path / "m.onnx")[0] == 0
     photos = [square_photo(colour, 1) for colour in (*COLOURS, "magenta", "lime")]
     expected = [*model.caption_many(photos)]
-    assert by_onnxruntime_alone(tmp_path / "m.onnx", photos)[0] == [own.text for own in expected]
+    assert by_onnxruntime_alone(tmp_path / "m.onnx", photos)[0] == [
+        result.text for result in expected
+    ]
     for pair in zip(
         Captioner.load(tmp_path / "m.onnx").caption_many(photos), expected, strict=True
     ):
         assert_alike(*pair)
 
     # The file's engine shares the word bank with the file's own graph.
-    facts = {own.key: own.value for own in onnx.load(tmp_path / "m.onnx").metadata_props}
+    facts = {fact.key: fact.value for fact in onnx.load(tmp_path / "m.onnx").metadata_props}
     choosing = base64.b64decode(json.loads(facts["captioner"])["parts"]["offer"])
     graph = onnx.load_from_string(choosing).graph
     assert max(part.ByteSize() for part in (*graph.node, *graph.initializer)) <= 1024
@@ -189,9 +191,9 @@ def test_a_damaged_bank_gets_one_line(trained, tmp_path, part):
 
 
 def test_wordnet_gives_plain_names_of_things_alone(tmp_path):
-    own = WordNet(wordnet(tmp_path))
-    assert own.names(()).keys() == {"square", "ruby", "emerald"}
-    assert "beryl" in own.names({"beryl"})
+    database = WordNet(wordnet(tmp_path))
+    assert database.names(()).keys() == {"square", "ruby", "emerald"}
+    assert "beryl" in database.names({"beryl"})
     (tmp_path / "data.noun").write_text("not WordNet")
     with pytest.raises(CaptionerError, match="not in WordNet's format"):
         WordNet(tmp_path)
@@ -244,11 +246,11 @@ def test_a_stand_in_is_made_of_its_scenes_other_captions(sizes):
     scenes = [[(scene, place) for place in range(size)] for scene, size in enumerate(sizes)]
     texts = StandIns(scenes, np.cumsum([0, *sizes]), None, None, 0, scenes, [0] * len(sizes))
     captions = [(*texts.example(item).captions[0],) for item in range(len(texts))]
-    assert captions == [own for scene in scenes for own in scene]
-    for item, own in enumerate(captions):
-        (scene, _), others = own, texts.others(item)
+    assert captions == [caption for scene in scenes for caption in scene]
+    for item, caption in enumerate(captions):
+        (scene, _), others = caption, texts.others(item)
         assert {*others} <= {*scenes[scene]}
-        assert (own in others) == (sizes[scene] == 1)
+        assert (caption in others) == (sizes[scene] == 1)
 
 
 def test_the_bridge_is_the_ridge_regression_that_it_claims_to_be(trained):

@@ -37,10 +37,17 @@ class Comparison:
         self, name: str, model: TorchModel, search: SearchConfig, style: str | None = None
     ) -> None:
         """A model that has no styles writes in its only way."""
-        own = self.held_out.prepared(model, self.encoder_weights)
+        held_out = self._prepared(model)
         style = style if model.checkpoint.labels.styles else None
-        tally = own.scorer.tally(own.predict(model, search, range(len(own)), style))
-        self.entries.append(Entry(name, model, own, search, tally))
+        texts = held_out.predict(model, search, range(len(held_out)), style)
+        self.entries.append(Entry(name, model, held_out, search, held_out.scorer.tally(texts)))
+
+    def _prepared(self, model: TorchModel) -> EvalSet:
+        """Models that see photos alike share their features, and so load their encoder once."""
+        for entry in self.entries:
+            if _sight(entry.model) == _sight(model):
+                return entry.held_out
+        return self.held_out.prepared(model, self.encoder_weights)
 
     def rows(self) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = [
@@ -79,6 +86,11 @@ class Comparison:
         kinds = [entry.model.config.model.attention for entry in self.entries]
         counts = Counter(kinds)
         return [k if counts[k] == 1 else e.name for k, e in zip(kinds, self.entries, strict=True)]
+
+
+def _sight(model: TorchModel) -> tuple[object, ...]:
+    """All that decides a photo's features."""
+    return model.checkpoint.encoder, model.config.encoder, model.config.data.fast, model.device
 
 
 def _training_seconds(checkpoint: Path) -> float | None:

@@ -1,7 +1,6 @@
 """Held-out photos with their captions."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -29,7 +28,7 @@ from captioner.evaluation.metrics.captions import CaptionScorer
 from captioner.evaluation.metrics.chair import chair
 from captioner.evaluation.metrics.grounding import category_scores, grounding_scores
 from captioner.evaluation.metrics.meteor import meteor as meteor_score
-from captioner.evaluation.metrics.wording import share_named, variety, wording
+from captioner.evaluation.metrics.wording import share_named, variety, wording, written_in
 from captioner.files import PathLike
 from captioner.inference.loading import is_fast
 from captioner.inference.on_torch import TorchModel, placed
@@ -38,7 +37,7 @@ from captioner.prefetch import ahead
 from captioner.search.result import by_word
 from captioner.search.steering import Steering
 from captioner.visual.plots import maps_by_model
-from captioner.words.english import ENGLISH, language_of
+from captioner.words.english import ENGLISH
 from captioner.words.splitting import folded_words
 
 DRAWN_WORDS = 14
@@ -90,8 +89,8 @@ class PhotoSet(EvalSet):
         captions = []
         for batch in ahead(self.inputs.batch, search_batches(items, search), depth=1):
             features = self.encoder(batch) if self.encoder else batch
-            found = model.write(features, search, steering=Steering(style=style))
-            captions += [model.tokenizer.join(text.words) for ((_, text),) in found]
+            written = model.write(features, search, steering=Steering(style=style))
+            captions += [model.tokenizer.join(text.words) for ((_, text),) in written]
         return captions
 
     def read_predictions(self, source: PathLike | Mapping[Any, str], hints: Hints) -> list[str]:
@@ -115,19 +114,18 @@ class PhotoSet(EvalSet):
 
     def _wording(self, texts: Sequence[str]) -> dict[str, float]:
         """Its faults are those of English."""
-        uses = Counter(word for text in texts for word in folded_words(text))
-        return (wording(texts) if language_of(uses) is ENGLISH else {}) | variety(texts)
+        return (wording(texts) if written_in(texts) is ENGLISH else {}) | variety(texts)
 
     def read_boxes(self, path: Path, split: str) -> Boxes:
         if is_coco(path):
             instances = read_with_categories(path, self.photos)
-            found = Boxes(tie_to_captions(instances, self.photos), instances)
+            boxes = Boxes(tie_to_captions(instances, self.photos), instances)
         else:
-            found = Boxes(read_boxes(path, self.photos), None)
-        if not (found.instances.things if found.instances else found.phrases):
+            boxes = Boxes(read_boxes(path, self.photos), None)
+        if not (boxes.instances.things if boxes.instances else boxes.phrases):
             advice = "; try --split val" * (split != "val")
             raise CaptionerError(f"{path}: has no boxes for the {split} split{advice}")
-        return found
+        return boxes
 
     def invention_scores(self, texts: Sequence[str], boxes: Boxes) -> dict[str, Any]:
         return {"chair": chair(texts, self.photos, boxes.instances)} if boxes.instances else {}

@@ -23,10 +23,11 @@ def with_words(model: TorchModel, lines: Sequence[str]) -> TorchModel:
         raise UsageError(f"{model.checkpoint.name}: cannot copy names from a word bank; `best` can")
     if len(lines) > MOST:
         raise UsageError(f"up to {MOST:,} names can be added at once, not {len(lines):,}")
-    given = {fold(own[0]): own for own in (_parsed(line, old) for line in lines if line.strip())}
-    if not given:
+    parsed = [_parsed(line, old) for line in lines if line.strip()]
+    if not parsed:
         return model
-    word_bank = _extended(old, given, WordEncoder(model.config.encoder.name), len(model.tokenizer))
+    added = {fold(name): (name, kind) for name, kind in parsed}
+    word_bank = _extended(old, added, WordEncoder(model.config.encoder.name), len(model.tokenizer))
     decoder = model.decoder
     names = model.config.model.names
     pointer.retriever = Retriever(word_bank, len(model.tokenizer), names).to(model.device)
@@ -49,25 +50,25 @@ def _parsed(line: str, word_bank: WordBank) -> tuple[str, int]:
 
 
 def _extended(
-    old: WordBank, given: dict[str, tuple[str, int]], embed: WordEncoder, known: int
+    old: WordBank, added: dict[str, tuple[str, int]], embed: WordEncoder, known: int
 ) -> WordBank:
     """A name that the bank has already keeps its number, and counts as the user's from now on."""
-    new = [name for name in given if name not in old.numbers]
+    new = [name for name in added if name not in old.numbers]
     words = [*old.words, *new]
     codes = np.concatenate([old.codes, old.coded(embed(new))]) if new else old.codes
-    roles, prior = (np.pad(own, (0, len(new))) for own in (old.roles, old.prior))
+    roles, prior = (np.pad(column, (0, len(new))) for column in (old.roles, old.prior))
     parents = np.pad(old.parents, (0, len(new)), constant_values=-1)
     numbers = old.numbers | {name: number for number, name in enumerate(new, len(old.words))}
-    for folded, (name, kind) in given.items():
+    for folded, (name, kind) in added.items():
         number = numbers[folded]
         roles[number] |= Role.THING | Role.NAME | Role.ADDED
         prior[number] = WANTED
         words[number] = name if number >= known else words[number]
         parents[number] = kind if kind not in (-1, number) else parents[number]
-    own = replace(old, words=tuple(words), codes=codes, roles=roles, parents=parents, prior=prior)
+    grown = replace(old, words=tuple(words), codes=codes, roles=roles, parents=parents, prior=prior)
     # Without a kind, "gallinule" would not be likely where "bird" is.
     guessed = [
-        own.likely_kind(number) if number >= len(old.words) and kind < 0 else kind
+        grown.likely_kind(number) if number >= len(old.words) and kind < 0 else kind
         for number, kind in enumerate(parents.tolist())
     ]
-    return replace(own, parents=np.array(guessed, parents.dtype))
+    return replace(grown, parents=np.array(guessed, parents.dtype))

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 
 PHOTOS_AT_ONCE = 16
+UNMET = "the model's words allow no caption that meets all these demands"
 
 
 class _Photo(NamedTuple):
@@ -107,7 +108,7 @@ class Captioner(Trained):
             prefix, include, exclude, min_words, max_words, style, neutral, self._model.language
         )
         part = None if region is None else as_region(region)
-        (result,) = self._describe([self._read(image, part)], search, top, steering)
+        (result,) = self._describe([self._load(image, part)], search, top, steering)
         if isinstance(result, CaptionerError):
             raise result
         return result
@@ -138,8 +139,8 @@ class Captioner(Trained):
         )
         self._model.style(style)  # a wrong one is refused at once
         work = partial(self._describe, search=search, top=top, steering=steering)
-        read = partial(self._read, region=None if region is None else as_region(region))
-        return streamed(images, read, work, PHOTOS_AT_ONCE)
+        load = partial(self._load, region=None if region is None else as_region(region))
+        return streamed(images, load, work, PHOTOS_AT_ONCE)
 
     def explain(
         self,
@@ -152,13 +153,12 @@ class Captioner(Trained):
     ) -> Caption:
         """Show where the model looks for each word of the caption that you give."""
         words, search = self._given(text).words, self._search(1, None, location=location)
-        photo, steering = (
-            self._read(image),
-            Steering.of(style=style, neutral=neutral, language=self._model.language),
-        )
-        features = self._features([photo])
-        found = self._model.follow(features, words, search.location, steering)
-        return self._result(photo, features, [found], steering, *self._model.impressions(features))
+        steering = Steering.of(style=style, neutral=neutral, language=self._model.language)
+        photo = self._load(image)
+        features = self._encode([photo])
+        said = self._model.follow(features, words, search.location, steering)
+        (impression,) = self._model.impressions(features)
+        return self._result(photo, features, [said], steering, impression)
 
     def forward(
         self,
@@ -173,15 +173,15 @@ class Captioner(Trained):
         """
         from captioner.inference.forward import differentiable, forward
 
-        given, search = self._one_each(images, texts), self._search(1, None, location=location)
-        model, pixels = self._torch, [self._read(image).pixels for image in images]
+        followed, search = self._one_each(images, texts), self._search(1, None, location=location)
+        model, pixels = self._torch, [self._load(image).pixels for image in images]
         assert model.encoder
         features = model.encoder.exact(
             differentiable(images, pixels, model.encoder.config.resize)
         ).to(model.device)
-        return forward(model.decoder, features, given, search.location)
+        return forward(model.decoder, features, followed, search.location)
 
-    def _read(self, image: Source, region: Box | None = None) -> _Photo:
+    def _load(self, image: Source, region: Box | None = None) -> _Photo:
         encoder = self._model.config.encoder
         if not region:
             return _Photo(image, None, load_pixels(image, encoder.size, encoder.resize))
@@ -189,7 +189,7 @@ class Captioner(Trained):
         pixels, masked = load_region(image, encoder.size, region, side > 0, encoder.resize)
         return _Photo(image, region, pixels, cells_under(region, side) if masked else None)
 
-    def _features(self, photos: Sequence[_Photo]) -> Inputs:
+    def _encode(self, photos: Sequence[_Photo]) -> Inputs:
         """Of photos that are all masked alike, or not at all."""
         kept = [] if photos[0].kept is None else [photos[0].kept]
         return self._model.encode(np.stack([photo.pixels for photo in photos]), *kept)
@@ -201,33 +201,31 @@ class Captioner(Trained):
         top: int,
         steering: Steering,
     ) -> list[Caption | CaptionerError]:
-        runs = [[*own] for _, own in groupby(photos, lambda photo: photo.kept is None)]
-        if len(runs) > 1:
-            return [one for own in runs for one in self._describe(own, search, top, steering)]
-        features = self._features(photos)
-        found = self._model.write(features, search, top, steering)
-        results: list[Caption | CaptionerError] = []
-        for p, impression in enumerate(self._model.impressions(features)):
-            if found[p]:
-                results.append(
-                    self._result(photos[p], features[[p]], found[p], steering, impression)
-                )
-            else:
-                unmet = "the model's words allow no caption that meets all these demands"
-                results.append(UnmetDemands(f"{describe(photos[p].image)}: {unmet}"))
-        return results
+        """The photos are loaded. Each result's grounding waits until it is asked for."""
+        runs = [[*run] for _, run in groupby(photos, lambda photo: photo.kept is None)]
+        if len(runs) > 1:  # masked photos and whole ones cannot be encoded together
+            return [result for run in runs for result in self._describe(run, search, top, steering)]
+        features = self._encode(photos)
+        written = self._model.write(features, search, top, steering)
+        impressions = self._model.impressions(features)
+        return [
+            self._result(photo, features[[p]], written[p], steering, impressions[p])
+            if written[p]
+            else UnmetDemands(f"{describe(photo.image)}: {UNMET}")
+            for p, photo in enumerate(photos)
+        ]
 
     def _result(
         self,
         photo: _Photo,
         features: Inputs,
-        found: Sequence[Said],
+        best: Sequence[Said],
         steering: Steering,
         impression: Impression,
     ) -> Caption:
         image, region, model = photo.image, photo.region, self._model
         expected = steering.expected(impression.shares, model.config.search.discreet)
-        recall = self._recent.keep(features, lambda: self._features([self._read(image, region)]))
+        recall = self._recent.keep(features, lambda: self._encode([self._load(image, region)]))
 
         def ground(said: Said) -> Grounding:
             (grounding,) = model.ground_one(recall(), [said.text], [said.hypothesis.maps])
@@ -248,4 +246,4 @@ class Captioner(Trained):
                 _ground=Later(partial(ground, said)),
             )
 
-        return ranked(map(caption, found))
+        return ranked(map(caption, best))

@@ -54,7 +54,7 @@ def forward(decoder: Decoder, inputs: Inputs, texts: Sequence[Tokenized], locati
     steps = [torch.from_numpy(captions.steps(item, 0)) for item in range(len(texts))]
 
     def padded(values: Tensor) -> Tensor:
-        return torch.nn.utils.rnn.pad_sequence([values[own] for own in steps], batch_first=True)
+        return torch.nn.utils.rnn.pad_sequence([values[rows] for rows in steps], batch_first=True)
 
     return Pass(
         tokens=padded(captions.targets),

@@ -43,7 +43,7 @@ def inferred(posterior: np.ndarray, text: Tokenized, things: Sequence[bool]) -> 
     """From the decoder's own posterior for each token, (T, rows, columns)."""
     maps = text.by_word(posterior)
     named = zip(maps, things, strict=True)
-    boxes = [box_round(own) if thing else None for own, thing in named]
+    boxes = [box_round(weights) if thing else None for weights, thing in named]
     return Grounding(maps, boxes, [False] * len(maps)).blanked(text.unknown)
 
 
@@ -56,15 +56,13 @@ def asked(
 ) -> Grounding:
     """From a grounder, whose next `answers` are those for the text's `entries` in the word bank."""
     priors, rows = np.log(text.by_word(used) + FAINTEST), []
-    found = [*islice(answers, len(entries))]
-    plain = [
-        i
-        for i, (_, n) in enumerate(entries)
-        if word_bank.words[n] not in word_bank.language.function_words
-    ]
+    answered = [*islice(answers, len(entries))]
+    nowhere = word_bank.language.function_words
+    somewhere = [i for i, (_, n) in enumerate(entries) if word_bank.words[n] not in nowhere]
     for i, ((places, _), thing) in enumerate(zip(entries, word_bank.things(entries), strict=True)):
-        # "on" and "the" are nowhere, so they go with the next word that is somewhere.
-        logits, corners = found[next((own for own in plain if own >= i), max(plain, default=i))]
+        # A function word goes with the next word that is somewhere, or else with the last.
+        host = next((later for later in somewhere if later >= i), max(somewhere, default=i))
+        logits, corners = answered[host]
         scores = TRUST * priors[places[-1]] + log_likelihood(logits.reshape(priors.shape[1:]))
         weights, box = np.exp(scores - scores.max()), as_box(corners) if thing else None
         absent = thing and bool(logits.max() < PRESENT)

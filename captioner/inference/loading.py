@@ -33,9 +33,9 @@ def load_model(
     if is_exported(name):
         path = find_checkpoint(name)
         fixed = f"{path}: an exported file holds its encoder and runs on the CPU, so takes no"
-        given = {"--fast": fast, "--encoder-weights": encoder_weights}
-        given[f"--device {device}"] = device not in ("auto", "cpu")
-        refuse([(value, f"{fixed} {flag}") for flag, value in given.items()])
+        flags = {"--fast": fast, "--encoder-weights": encoder_weights}
+        flags[f"--device {device}"] = device not in ("auto", "cpu")
+        refuse([(is_set, f"{fixed} {flag}") for flag, is_set in flags.items()])
         return OnnxModel.exported(path, brief)
     saved = Checkpoint.load(name, task="captioning")
     able = can_locate(saved, location or saved.config.search.location) and not encoder_weights

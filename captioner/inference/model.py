@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
+from itertools import compress, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from captioner.search.result import Said
 from captioner.search.steerers import CopyingSteerer, Steerer
 from captioner.search.steering import Steering
 from captioner.search.verdicts import merit, tables
-from captioner.words.bank import Role, questions
+from captioner.words.bank import WordBank, questions
 from captioner.words.prompts import Prompt, copied, generalised, manner
 from captioner.words.splitting import fold
 from captioner.words.tokenizers import SPECIALS, START, UNKNOWN, Tokenized
@@ -92,28 +92,30 @@ class Model(ABC):
         """
         steerer = self._steerer(inputs, steering)
         stepper = self.stepper(inputs, config.location, steerer.prompt)
-        found = steerer.search(
-            stepper, config, config.beam_size, [Suppress([UNKNOWN] * (not unknown))]
-        )
+        filters = [] if unknown else [Suppress([UNKNOWN])]
+        beams = steerer.search(stepper, config, config.beam_size, filters)
         if steering == FREE:
-            found = [*map(self._some, found)]
-        results = []
-        for p, hypotheses in enumerate(self.judged(inputs, found, steerer.prompt)):
-            # The verdicts were given on the default style.
-            if self.config.model.verifier and not self.style(steering.style):
-                hypotheses.sort(key=lambda each: (each.truncated, -merit(each, config)))
-            distinct: dict[tuple[str, ...], Said] = {}
-            for each in hypotheses:  # a name of several words may be both copied and spelt out
-                text = steerer.decode(each.tokens, p)
-                distinct.setdefault((*text.words,), Said(each, text))
-            results.append([*distinct.values()][:top])
+            beams = [*map(self._finite, beams)]
+
+        beams = self.judged(inputs, beams, steerer.prompt)
+        in_default_style = self.style(steering.style) == 0  # on which the verdicts were given
+        if self.config.model.verifier and in_default_style:
+            beams = [_by_merit(beam, config) for beam in beams]
+        best = [_distinct(beam, steerer, p)[:top] for p, beam in enumerate(beams)]
+
         if self.config.model.names and steering == steering.manner():
-            for p, said in enumerate(results):
-                prompt = steerer.prompt.map(itemgetter([p]))
-                for r, (each, text) in enumerate(said):  # so that `follow` gives the same figures
-                    if not each.truncated and self.read(text.words, prompt).tokens != text.tokens:
-                        said[r] = self.follow(inputs[[p]], text.words, config.location, steering)
-        return results
+            as_followed = partial(self._as_followed, inputs, steerer, config.location)
+            best = [[as_followed(p, said) for said in captions] for p, captions in enumerate(best)]
+        return best
+
+    def _as_followed(
+        self, inputs: Inputs, steerer: Steerer, location: str, p: int, said: Said
+    ) -> Said:
+        """A name may be copied or spelt out. Photo p's caption is scored as `follow` says it."""
+        words, prompt = said.text.words, steerer.prompt.map(itemgetter([p]))
+        if said.hypothesis.truncated or self.read(words, prompt).tokens == said.text.tokens:
+            return said
+        return self.follow(inputs[[p]], words, location, steerer.steering)
 
     def _steerer(self, inputs: Inputs, steering: Steering) -> Steerer:
         steering = replace(steering, language=self.language)
@@ -123,15 +125,18 @@ class Model(ABC):
         return Steerer(steering, self.tokenizer, prompt)
 
     def judged(
-        self, inputs: Inputs, found: list[list[Hypothesis]], prompt: Prompt
+        self, inputs: Inputs, beams: list[list[Hypothesis]], prompt: Prompt
     ) -> list[list[Hypothesis]]:
         """With the chance that each is usable, if the model has a verifier."""
-        if not (self.config.model.verifier and any(found)):
-            return found
-        chances = np.exp(self.run("judge", inputs, *tables(found, prompt, len(self.tokenizer)))[0])
+        if not (self.config.model.verifier and any(beams)):
+            return beams
+        log_chances = self.run("judge", inputs, *tables(beams, prompt, len(self.tokenizer)))[0]
         return [
-            [each._replace(usable=chance) for each, chance in zip(*row, strict=False)]
-            for row in zip(found, chances.tolist(), strict=True)
+            [
+                caption._replace(usable=chance)
+                for caption, chance in zip(beam, chances, strict=False)
+            ]
+            for beam, chances in zip(beams, np.exp(log_chances).tolist(), strict=True)
         ]
 
     def follow(
@@ -140,8 +145,8 @@ class Model(ABC):
         """What `write` would report of these words."""
         prompt = self._steerer(one, steering).prompt
         text = self.read(words, prompt)
-        found = self._some(follow(self.stepper(one, location, prompt), text.tokens))
-        return Said(self.judged(one, [found], prompt)[0][0], text)
+        beam = self._finite(follow(self.stepper(one, location, prompt), text.tokens))
+        return Said(self.judged(one, [beam], prompt)[0][0], text)
 
     def read(self, words: Sequence[str], prompt: Prompt | None = None) -> Tokenized:
         """A given caption, as the decoder follows it. It copies what a `prompt` offers."""
@@ -157,63 +162,76 @@ class Model(ABC):
     ) -> list[Grounding]:
         """`used` has the weights that each text's tokens were said with, (T, rows, columns)."""
         if self.word_bank and self.config.model.grounder_size:
-            entries = [[*self.word_bank.entries(text.words)] for text in texts]
-            words = [row for own in entries for row in questions([number for _, number in own])]
-            answers = zip(*(a[0] for a in self.run("ask", photo, np.array([words]))), strict=True)
-            each = zip(texts, entries, used, strict=True)
-            return [asked(self.word_bank, *own, answers) for own in each]
-        found, known = [], len(self.tokenizer)
-        for text, weights in zip(texts, used, strict=True):
-            tokens = [token if token < known else UNKNOWN for token in text.tokens]
-            posterior = self._posterior(photo, tokens, weights.reshape(len(weights), -1))
-            things = self.language.things([*map(fold, text.words)], self._nouns)
-            found.append(inferred(posterior.reshape(weights.shape), text, things))
-        return found
+            return self._ask_grounder(photo, texts, used, self.word_bank)
+        return [self._infer(photo, *pair) for pair in zip(texts, used, strict=True)]
+
+    def _ask_grounder(
+        self,
+        photo: Inputs,
+        texts: Sequence[Tokenized],
+        used: Sequence[np.ndarray],
+        word_bank: WordBank,
+    ) -> list[Grounding]:
+        """About all of the texts in one run."""
+        cuts = [[*word_bank.entries(text.words)] for text in texts]
+        rows = [row for entries in cuts for row in questions([number for _, number in entries])]
+        logits, corners = self.run("ask", photo, np.array([rows]))
+        answers = zip(logits[0], corners[0], strict=True)
+        return [
+            asked(word_bank, text, entries, weights, answers)
+            for text, entries, weights in zip(texts, cuts, used, strict=True)
+        ]
+
+    def _infer(self, photo: Inputs, text: Tokenized, used: np.ndarray) -> Grounding:
+        tokens = [token if token < len(self.tokenizer) else UNKNOWN for token in text.tokens]
+        posterior = self._posterior(photo, tokens, used.reshape(len(used), -1))
+        things = self.language.things([*map(fold, text.words)], self._nouns)
+        return inferred(posterior.reshape(used.shape), text, things)
 
     def _posterior(self, photo: Inputs, tokens: Sequence[int], used: np.ndarray) -> np.ndarray:
         """(T, L)"""
         if not design(self.config.model).hard:
             return self.run("guess_cells", photo, np.array(tokens), used)[0]
-        rows, state = [], self.run("start", photo, *self.prompt(photo))
+        rows, state = [], self.run("start", photo, *self.prompt(photo))[-4:]
         for time, pair in enumerate(pairwise([START, *tokens])):
-            given = np.array(time), np.array(pair), used[time]
-            posterior, *state[-4:] = self.run("try_cells", photo, *given, *state[-4:])
+            posterior, *state = self.run(
+                "try_cells", photo, np.array(time), np.array(pair), used[time], *state
+            )
             rows.append(posterior)
         return np.stack(rows)
 
     def impressions(self, inputs: Inputs) -> list[Impression]:
-        """Each photo's kind, and its likely tags with their shares.
+        """Each photo's kind, and its likely tags with their shares."""
+        labels = self.checkpoint.labels
+        if not (labels.kinds or labels.tags):
+            return [Impression(None, shares) for shares in self._expected_words(inputs)]
+        kind_chances, tag_shares = self.run("tag", inputs)
+        kinds = [labels.kinds[n] if labels.kinds else None for n in kind_chances.argmax(1)]
+        if not labels.tags:
+            return [*map(Impression, kinds, self._expected_words(inputs))]
+        return [*map(Impression, kinds, _likeliest(labels.tags, tag_shares, LEAST_TAG))]
 
-        A model with no tags gives the words that its bag-of-words loss has taught it to expect.
-        """
-        _, kinds, words = self.checkpoint.labels
-        found: Sequence[str | None] = [None] * len(inputs)
-        shares, least = np.zeros((len(inputs), 0)), LEAST_TAG
-        if kinds or words:
-            chances, shares = self.run("tag", inputs)
-            found = [kinds[kind] for kind in chances.argmax(1)] if kinds else found
-        if not words:
-            words, shares, least = self.tokenizer.vocabulary[len(SPECIALS) :], shares[:, :0], 0
-            if self.config.loss.bag_of_words:
-                shares = self.run("guess", inputs)[0][:, len(SPECIALS) :]
-        likeliest = zip(found, (-shares).argsort(1)[:, :EXPECTED].tolist(), shares, strict=True)
-        return [
-            Impression(kind, {words[n]: float(own[n]) for n in numbers if own[n] >= least})
-            for kind, numbers, own in likeliest
-        ]
+    def _expected_words(self, inputs: Inputs) -> list[dict[str, float]]:
+        """In place of tags: the words that a bag-of-words loss has taught the model to expect."""
+        if not self.config.loss.bag_of_words:
+            return [{} for _ in range(len(inputs))]
+        shares = self.run("guess", inputs)[0]
+        return _likeliest(self.tokenizer.vocabulary[len(SPECIALS) :], shares[:, len(SPECIALS) :])
 
     def things(self, words: Sequence[str]) -> list[str] | None:
         """What a caption adds to its photo's tags: the things that it names. None with no tags."""
-        if not (word_bank := self.word_bank) or not self.checkpoint.labels.tags:
-            return [] if self.checkpoint.labels.tags else None
+        if not self.checkpoint.labels.tags:
+            return None
+        if not (word_bank := self.word_bank):
+            return []
         entries = [*word_bank.entries(words)]
-        ones = (
-            word_bank.kinds(number)[:2][-1] if word_bank.roles[number] & Role.PLURAL else number
-            for (_, number), thing in zip(entries, word_bank.things(entries), strict=True)
-            if thing
-        )
-        rare = len(self.tokenizer)
-        return [word_bank.words[n] for n in ones if n >= rare or word_bank.words[n] in self._tags]
+        named = compress((number for _, number in entries), word_bank.things(entries))
+        first_rare = len(self.tokenizer)
+        return [
+            word_bank.words[number]
+            for number in map(word_bank.singular, named)
+            if number >= first_rare or word_bank.words[number] in self._tags
+        ]
 
     @cached_property
     def _tags(self) -> frozenset[str]:
@@ -223,7 +241,32 @@ class Model(ABC):
     def _nouns(self) -> frozenset[str]:
         return frozenset(self.language.nouns(self.tokenizer.vocabulary))
 
-    def _some(self, found: list[Hypothesis]) -> list[Hypothesis]:
-        if not found:
+    def _finite(self, beam: list[Hypothesis]) -> list[Hypothesis]:
+        """With no demands to fail, a beam is empty only if the weights are broken."""
+        if not beam:
             raise CaptionerError(f"{self.checkpoint.name or 'the model'}: its output is not finite")
-        return found
+        return beam
+
+
+def _by_merit(beam: list[Hypothesis], config: SearchConfig) -> list[Hypothesis]:
+    return sorted(beam, key=lambda caption: (caption.truncated, -merit(caption, config)))
+
+
+def _distinct(beam: list[Hypothesis], steerer: Steerer, p: int) -> list[Said]:
+    """Input p's captions with their words, less any that says the same as a better one."""
+    by_words: dict[tuple[str, ...], Said] = {}
+    for hypothesis in beam:
+        text = steerer.decode(hypothesis.tokens, p)
+        by_words.setdefault(tuple(text.words), Said(hypothesis, text))
+    return [*by_words.values()]
+
+
+def _likeliest(
+    words: Sequence[str], shares: np.ndarray, least: float = 0
+) -> list[dict[str, float]]:
+    """From each photo's shares of all the words, (P, words)."""
+    rankings = (-shares).argsort(1)[:, :EXPECTED].tolist()
+    return [
+        {words[n]: float(row[n]) for n in ranking if row[n] >= least}
+        for row, ranking in zip(shares, rankings, strict=True)
+    ]

@@ -60,31 +60,32 @@ class TorchModel(Model):
         return self._placed(*map(torch.tensor, (pixels, *kept)))
 
     def stepper(self, inputs: Inputs, location: str, prompt: Prompt) -> TorchStepper:
-        told = prompt.map(lambda own: torch.tensor(own, device=self.device))
+        told = prompt.map(lambda array: torch.tensor(array, device=self.device))
         return TorchStepper(self.decoder, inputs.to(self.device), location, told)
 
     @torch.no_grad()
     def run(self, part: str, inputs: Inputs, *arrays: np.ndarray) -> list[np.ndarray]:
-        given = (torch.tensor(array, device=self.device) for array in arrays)
+        tensors = (torch.tensor(array, device=self.device) for array in arrays)
         with torch.autocast(self.device.type, enabled=False):
-            found = OPERATIONS[part](self.decoder, inputs.to(self.device), *given)
-        return [tensor.numpy(force=True) for tensor in found]
+            outputs = OPERATIONS[part](self.decoder, inputs.to(self.device), *tensors)
+        return [tensor.numpy(force=True) for tensor in outputs]
 
     @torch.no_grad()
     def ground(
         self, features: Features, captions: Sequence[Sequence[Sequence[str]]], location: str
     ) -> list[list[Grounding]]:
         """Where the words of each photo's captions are."""
-        texts = [[*map(self.read, own)] for own in captions]
-        packed = pack([[[START, *text.tokens] for text in own] for own in texts]).to(self.device)
+        by_photo = [[*map(self.read, of_photo)] for of_photo in captions]
+        tokens = [[[START, *text.tokens] for text in texts] for texts in by_photo]
+        packed = pack(tokens).to(self.device)
         features = features.to(self.device)
         seen = self.decoder(features, packed, self.decoder.locator(location)).seen
         maps = seen.weights.unflatten(1, features.grid).numpy(force=True)
-        found = []
-        for p, own in enumerate(texts):
-            used = [maps[packed.steps(p, c)] for c in range(len(own))]
-            found.append(self.ground_one(features[p : p + 1], own, used))
-        return found
+        groundings = []
+        for p, texts in enumerate(by_photo):
+            used = [maps[packed.steps(p, c)] for c in range(len(texts))]
+            groundings.append(self.ground_one(features[p : p + 1], texts, used))
+        return groundings
 
 
 def placed(encoder: Encoder, device: torch.device, fast: bool) -> Encoder | Int8Encoder:

@@ -69,9 +69,11 @@ class Translator(Trained):
         """Lead the model through one translation of each source, and keep the gradients."""
         from captioner.inference.forward import forward
 
-        given, model = self._one_each(sources, texts), self._torch
+        followed, model = self._one_each(sources, texts), self._torch
         _, inputs = model.sources([self._given(source).words for source in sources])
-        return forward(model.decoder, inputs.to(model.device), given, model.config.search.location)
+        return forward(
+            model.decoder, inputs.to(model.device), followed, model.config.search.location
+        )
 
     def _read(self, text: str) -> list[str]:
         if (length := len(text)) > MAX_CHARACTERS:
@@ -89,21 +91,22 @@ def translations(
         return [NOTHING] * len(sentences)
     sources, inputs = model.sources([words for words in sentences if words])
     # A model without attention has nowhere to copy an unknown word from.
-    found = model.write(inputs, search, top, unknown=model.decoder.design.attends)
+    written = model.write(inputs, search, top, unknown=model.decoder.design.attends)
     results = (
         ranked(_copying(translation(source, said, model.language)) for said in best)
-        for source, best in zip(sources, found, strict=True)
+        for source, best in zip(sources, written, strict=True)
     )
     return [next(results) if words else NOTHING for words in sentences]
 
 
 def translation(source: Tokenized, said: Said, language: Language) -> Translation:
-    found, text = said
-    by_source_word = found._replace(maps=total(found.maps, source.spans, axis=1))
+    hypothesis, text = said
+    by_source_word = hypothesis._replace(maps=total(hypothesis.maps, source.spans, axis=1))
     return Translation(source.words, **by_word(by_source_word, text), _language=language)
 
 
 def _copying(result: Translation) -> Translation:
     """Each unknown word gives way to the source word that it attends to most."""
-    each = zip(result.words, result.unknown, result.attention.argmax(1), strict=True)
-    return replace(result, words=[result.source[i] if new else word for word, new, i in each])
+    attended = [result.source[place] for place in result.attention.argmax(1)]
+    choices = zip(result.words, attended, result.unknown, strict=True)
+    return replace(result, words=[source if unknown else word for word, source, unknown in choices])

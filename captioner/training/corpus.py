@@ -53,8 +53,8 @@ class Corpus:
             count = min(data.text_per_epoch or len(texts), len(texts))
             order = np.random.default_rng(train.seed).permutation(len(texts))
             items = order.take(range(epoch * count, (epoch + 1) * count), mode="wrap").tolist()
-            own = [texts.example(i)._replace(item=len(self.inputs) + i) for i in items]
-            batches += epoch_batches(own, train.batch_size, seed)
+            stand_ins = [texts.example(i)._replace(item=len(self.inputs) + i) for i in items]
+            batches += epoch_batches(stand_ins, train.batch_size, seed)
             random.Random(seed).shuffle(batches)
         return batches
 
@@ -96,10 +96,10 @@ class Setup:
 
     def extended(self, known: Tokenizer, texts: Iterable[Sequence[str]]) -> Tokenizer:
         limits = self.config.data
-        found = known.extended(texts, limits.min_count, limits.max_vocabulary)
-        if found.vocabulary == SPECIALS:
+        tokenizer = known.extended(texts, limits.min_count, limits.max_vocabulary)
+        if tokenizer.vocabulary == SPECIALS:
             raise self.error(f"no word occurs {limits.min_count} times; lower data.min_count")
-        return found
+        return tokenizer
 
     def record(self, **counts: int) -> dict[str, Any]:
         return {"data": [path.resolve().name for path in self.paths], **counts}
@@ -114,5 +114,5 @@ class Setup:
 
 
 def fingerprint(train: object, val: object) -> dict[str, str]:
-    parts = {"training data": train, "validation data": val}
-    return {name: hashlib.sha256(repr(part).encode()).hexdigest() for name, part in parts.items()}
+    sides = {"training data": train, "validation data": val}
+    return {name: hashlib.sha256(repr(data).encode()).hexdigest() for name, data in sides.items()}

@@ -29,13 +29,13 @@ class World:
         """This rank's part of the items, which may be empty."""
         return items[self.rank :: self.size]
 
-    def gather(self, own: Sequence[T]) -> list[T]:
+    def gather(self, results: Sequence[T]) -> list[T]:
         """Undo `share`: every rank gets all the results, in the items' order."""
         if self.size == 1:
-            return list(own)
-        parts: list[Any] = [None] * self.size
-        distributed.all_gather_object(parts, own)
-        return [parts[i % self.size][i // self.size] for i in range(sum(map(len, parts)))]
+            return list(results)
+        shares: list[Any] = [None] * self.size
+        distributed.all_gather_object(shares, results)
+        return [shares[i % self.size][i // self.size] for i in range(sum(map(len, shares)))]
 
     def total(self, values: Tensor) -> Tensor:
         if self.size > 1:

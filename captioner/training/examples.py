@@ -1,6 +1,7 @@
 """A photo's captions as training examples, with their weights, boxes, labels and verdicts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
@@ -13,13 +14,15 @@ from captioner.datasets.instances import read_instances
 from captioner.datasets.things import things_of
 from captioner.errors import CaptionerError
 from captioner.evaluation.metrics.captions import Cider, Sentence
-from captioner.formats.checkpoint import Checkpoint
+from captioner.formats.checkpoint import Checkpoint, Labels
 from captioner.photos.regions import Region
 from captioner.words.splitting import folded_words
 from captioner.words.tokenizers import Tokenized
 
 CAPTIONS_TOGETHER = 8  # of one photo, so that a photo with hundreds cannot swamp a batch
 LEAST_AGREEMENT = 0.05  # so that no caption is ignored
+LEAST_TAGGED = 4  # photos, from which a tag can be learnt
+MOST_LABELS = 4000  # of one sort
 
 Captions = list[list[str]]
 
@@ -34,11 +37,37 @@ class Boxes(NamedTuple):
     def read(cls, paths: Sequence[Path], photos: Sequence[Photo]) -> "Boxes":
         boxes = cls({}, {})
         for path in paths:
-            if not (found := read_boxes(path, photos)):
+            if not (grounded := read_boxes(path, photos)):
                 raise CaptionerError(f"{path}: has no boxes for any training photo")
-            boxes.grounded.update(found)
+            boxes.grounded.update(grounded)
             boxes.categories.update(read_instances(path, photos) if is_coco(path) else {})
         return boxes
+
+
+def gather_labels(
+    photos: Sequence[Photo],
+    text_styles: Iterable[str],
+    known: Labels,
+    unwanted: Callable[[list[str]], bool],
+) -> Labels:
+    """The `known` labels keep their places, and the new ones follow."""
+    styles = [style for photo in photos for _, style in photo.notes.styles]
+    kinds = Counter(photo.notes.kind for photo in photos)
+    tags = Counter(tag for photo in photos for tag in photo.notes.tags)
+    common = [
+        tag
+        for tag, count in tags.most_common(MOST_LABELS)
+        if count >= LEAST_TAGGED and not unwanted(tag.split())
+    ]
+
+    def joined(old: Iterable[str], new: Iterable[str | None]) -> tuple[str, ...]:
+        return tuple(filter(None, dict.fromkeys([*old, *new])))
+
+    return Labels(
+        styles=joined(known.styles, [*styles, *text_styles]),
+        kinds=joined(known.kinds, [kind for kind, _ in kinds.most_common(MOST_LABELS)]),
+        tags=joined(known.tags, common),
+    )
 
 
 def taught(
@@ -81,15 +110,15 @@ def judged(
     """Captions that are ranked, and not imitated. Only a photo with both verdicts teaches that."""
     by_place = {path.resolve(): of_one for path, of_one in verdicts.items()}
     for item, photo in enumerate(photos):
-        given = by_place.get(photo.path.resolve(), {})
-        if len({*given.values()}) == 2:
-            words = [folded_words(text)[: model.config.data.max_words] for text in given]
+        usable = by_place.get(photo.path.resolve(), {})
+        if len({*usable.values()}) == 2:
+            words = [folded_words(text)[: model.config.data.max_words] for text in usable]
             yield Example(
                 item,
                 captions=[model.tokenizer.encode(caption).framed for caption in words],
                 weights=[0.0] * len(words),
                 words=words,
-                unusable=[not is_usable for is_usable in given.values()],
+                unusable=[not is_usable for is_usable in usable.values()],
             )
 
 
@@ -101,7 +130,7 @@ def consensus(captions: Sequence[list[str]], cider: Cider, power: float) -> list
     agreement = [
         cider(sentence, sentences[:i] + sentences[i + 1 :]) for i, sentence in enumerate(sentences)
     ]
-    weights = [(LEAST_AGREEMENT + value) ** power for value in agreement]
+    weights = [(LEAST_AGREEMENT + score) ** power for score in agreement]
     return [weight / fmean(weights) for weight in weights]
 
 

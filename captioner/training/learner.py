@@ -31,11 +31,8 @@ class Learner(nn.Module):
             self.decoder.embedding.weight.data += _meanings(
                 origin.word_bank, self.decoder.embedding
             )
-        own = self.decoder.state_dict()
-        # New words, styles and tags follow the parent's, so their rows keep their fresh values.
-        for name, value in to_tensors(parent.weights if parent else {}).items():
-            if name in own:  # a verifier knows only the decoder that it was fitted to
-                own[name][tuple(map(slice, value.shape))] = value
+        if parent:
+            inherit(self.decoder, parent)
         self.model = TorchModel(origin, self.decoder)
 
         free = origin.tokenizer.encode(sorted(origin.language.function_words)).tokens
@@ -73,6 +70,17 @@ class Learner(nn.Module):
         return replace(self.model.snapshot(), encoder=tuned.identity(), encoder_weights=weights)
 
 
+def inherit(decoder: nn.Module, parent: Checkpoint) -> None:
+    """New words, styles, kinds and tags follow the parent's, so their rows stay fresh."""
+    # With no kinds, or no tags, a tagger has one row for them that stands for nothing.
+    sorts = {"tagger.kind.": parent.labels.kinds, "tagger.tag.": parent.labels.tags}
+    placeholders = tuple(layer for layer, labels in sorts.items() if not labels)
+    fresh = decoder.state_dict()  # with no verifier, which knows only the decoder it was fitted to
+    for name, learnt in to_tensors(parent.weights).items():
+        if name in fresh and not name.startswith(placeholders):
+            fresh[name][tuple(map(slice, learnt.shape))] = learnt
+
+
 def _meanings(word_bank: WordBank, embedding: nn.Embedding) -> Tensor:
     """What moves random embeddings most of the way to the word bank's: alike words start alike."""
     count, width = embedding.weight.shape
@@ -83,7 +91,8 @@ def _meanings(word_bank: WordBank, embedding: nn.Embedding) -> Tensor:
 
 def _log_frequencies(corpus: Corpus) -> Tensor:
     """As the output's first bias, this spares the model learning how common each token is."""
-    counts = Counter(token for e in corpus.examples for own in e.captions for token in own[1:])
+    captions = (caption for example in corpus.examples for caption in example.captions)
+    counts = Counter(token for caption in captions for token in caption[1:])
     for scene in corpus.texts.scenes if corpus.texts else ():
         counts.update(scene[0][1:])
     smoothed = torch.tensor([counts[token] + 1.0 for token in range(len(corpus.origin.tokenizer))])

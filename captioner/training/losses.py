@@ -72,9 +72,9 @@ def doubly_stochastic_penalty(
 def bag_of_words(decoder: Decoder, memory: Memory, captions: Packed) -> Tensor:
     """−Σ_t log p(y_t | summary) for each caption: its tokens, from the input alone."""
     log_probs = decoder.guess(memory.summary, memory.likeness).float()  # (P, V)
-    own = captions.targets < log_probs.shape[1]  # and not a copied name
-    places = memory.owners[captions.rows] * log_probs.shape[1] + captions.targets * own
-    return -captions.sum_steps(own * log_probs.flatten().index_select(0, places))
+    in_vocabulary = captions.targets < log_probs.shape[1]  # and not a copied name
+    places = memory.owners[captions.rows] * log_probs.shape[1] + captions.targets * in_vocabulary
+    return -captions.sum_steps(in_vocabulary * log_probs.flatten().index_select(0, places))
 
 
 def box_loss(alpha: Tensor, covers: Tensor, captions: Packed) -> Tensor:
@@ -82,14 +82,14 @@ def box_loss(alpha: Tensor, covers: Tensor, captions: Packed) -> Tensor:
     return -captions.sum_steps(covers.any(1) * ((alpha * covers).sum(1) + TINY).log())
 
 
-def overlap_loss(found: Tensor, true: Tensor) -> Tensor:
+def overlap_loss(boxes: Tensor, true: Tensor) -> Tensor:
     """1 − generalised IoU (Rezatofighi et al. 2019). torchvision's has masks, which stall a GPU."""
 
     def area(start: Tensor, end: Tensor) -> Tensor:
         width, height = (end - start).clamp(min=0).unbind(-1)
         return width * height
 
-    (start, end), (true_start, true_end) = found.chunk(2, -1), true.chunk(2, -1)
+    (start, end), (true_start, true_end) = boxes.chunk(2, -1), true.chunk(2, -1)
     shared = area(start.maximum(true_start), end.minimum(true_end))
     hull = area(start.minimum(true_start), end.maximum(true_end))
     union = area(start, end) + area(true_start, true_end) - shared
@@ -104,8 +104,8 @@ def grounder_loss(found: Found, quiz: Quiz) -> Tensor:
     inside = (found.log_likelihood.softmax(2) * quiz.covers).sum(2)
     box = overlap_loss(found.boxes, quiz.boxes) + (found.boxes - quiz.boxes).abs().sum(2)
     absent = F.softplus(found.logits.amax(2))
-    each = 4 * cells + torch.where(there, box - (inside + 0.01).log(), 0.3 * absent)
-    return (each * quiz.asked).sum(1) / quiz.asked.sum(1).clamp(min=1)
+    by_question = 4 * cells + torch.where(there, box - (inside + 0.01).log(), 0.3 * absent)
+    return (by_question * quiz.asked).sum(1) / quiz.asked.sum(1).clamp(min=1)
 
 
 class Objective(nn.Module):
@@ -166,8 +166,8 @@ class Objective(nn.Module):
             loss = loss + config.risk * risk(log_likelihood, batch.unusable, memory.owners)
 
         spread = entropy(alpha.detach(), captions)
-        each = [torch.ones_like(loss), captions.lengths, log_likelihood, penalty, spread]
-        totals = self.world.total((batch.counts * torch.stack(each).detach()).sum(1))
+        figures = [torch.ones_like(loss), captions.lengths, log_likelihood, penalty, spread]
+        totals = self.world.total((batch.counts * torch.stack(figures).detach()).sum(1))
         rows, steps, likelihood, penalty, spread = totals
         if self.hard:
             self.hard.observe(likelihood / steps)

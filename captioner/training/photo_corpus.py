@@ -34,8 +34,7 @@ from captioner.evaluation.photo_set import PhotoSet
 from captioner.formats.checkpoint import Checkpoint, Labels
 from captioner.inference.int8_encoder import Int8Encoder
 from captioner.training.corpus import Corpus, Setup, fingerprint
-from captioner.training.examples import Boxes, Captions, judged, taught
-from captioner.training.labels import gathered
+from captioner.training.examples import Boxes, Captions, gather_labels, judged, taught
 from captioner.training.word_bank import Sources, make_word_bank
 from captioner.words.english import language_of
 from captioner.words.language import Language
@@ -46,7 +45,7 @@ log = logging.getLogger(__name__)
 
 TOKENIZER = Tokenizer()  # with no words yet
 GLANCE = 256  # photos, which are enough to find their mean
-SAMPLE = 2000  # captions, which are enough to tell their language
+SAMPLE = 2000  # scenes, whose captions are enough to tell their language
 
 
 def photo_corpus(dataset: Dataset, setup: Setup) -> Corpus:
@@ -60,7 +59,7 @@ def photo_corpus(dataset: Dataset, setup: Setup) -> Corpus:
 
     labels = parent.labels if parent else Labels()
     if setup.labelled:
-        labels = gathered(train, setup.text_styles, labels, unwanted)
+        labels = gather_labels(train, setup.text_styles, labels, unwanted)
     if labels.styles:  # the best epoch is the one that writes the default style best
         val = _in_style(val, labels.styles[0]) or val
     boxes = Boxes.read(setup.boxes, train)
@@ -166,7 +165,7 @@ def _with_texts(
 
 
 def _language(scenes: Sequence[Photo | Scene]) -> Language:
-    some = (scene.captions[0] for scene in scenes[:: 1 + len(scenes) // SAMPLE])
+    some = (text for scene in scenes[:: 1 + len(scenes) // SAMPLE] for text in scene.captions)
     return language_of(Counter(chain(*map(folded_words, some))))
 
 
@@ -179,10 +178,10 @@ def _split(texts: Iterable[str], unwanted: Callable[[list[str]], bool]) -> Capti
 def _by_style(
     photo: Photo, labels: Labels, unwanted: Callable[[list[str]], bool]
 ) -> dict[int, Captions]:
-    found: dict[int, Captions] = defaultdict(list)
+    by_place: dict[int, Captions] = defaultdict(list)
     for style, captions in photo.by_style().items():
-        found[_place(style, labels)] += _split(captions, unwanted)
-    return found
+        by_place[_place(style, labels)] += _split(captions, unwanted)
+    return by_place
 
 
 def _encoder(setup: Setup) -> Encoder:
@@ -250,8 +249,8 @@ def embeddings(inputs: InputSet, encoder: Encoder, count: int) -> Tensor:
     """The pooled vectors of `count` evenly spread photos, each of length 1."""
     items = np.linspace(0, len(inputs), count, endpoint=False).astype(int).tolist()
     batches = (inputs.batch(items[first : first + 64]) for first in range(0, count, 64))
-    features = (own if isinstance(own, Features) else encoder(own) for own in batches)
-    return normalize(torch.cat([own.pooled[:, 0].float().cpu() for own in features]), dim=1)
+    features = (batch if isinstance(batch, Features) else encoder(batch) for batch in batches)
+    return normalize(torch.cat([batch.pooled[:, 0].float().cpu() for batch in features]), dim=1)
 
 
 def _place(style: str, labels: Labels) -> int:
@@ -261,8 +260,8 @@ def _place(style: str, labels: Labels) -> int:
 
 def _in_style(photos: Sequence[Photo], style: str) -> list[Photo]:
     """With only their captions of that style, or of none."""
-    each = ((photo, photo.by_style()) for photo in photos)
-    kept = (replace(photo, captions=(*own[style], *own[""])) for photo, own in each)
+    sorted_out = ((photo, photo.by_style()) for photo in photos)
+    kept = (replace(photo, captions=(*styles[style], *styles[""])) for photo, styles in sorted_out)
     return [photo for photo in kept if photo.captions]
 
 

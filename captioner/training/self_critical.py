@@ -45,19 +45,24 @@ class SelfCritic:
 
     def rewards(self, captions: Sequence[list[list[int]]], examples: Sequence[Example]) -> Tensor:
         """r(y), (P, K)."""
-        pairs = zip(captions, (example.captions for example in examples), strict=True)
-        sentences = ([[*map(self._sentence, side)] for side in pair] for pair in pairs)
-        return torch.tensor([self.cider.each(*pair) for pair in sentences])
+        return torch.tensor(
+            [
+                self.cider.each(
+                    [*map(self._sentence, written)], [*map(self._sentence, example.captions)]
+                )
+                for written, example in zip(captions, examples, strict=True)
+            ]
+        )
 
     def write(self, stepper: TorchStepper) -> list[list[list[int]]]:
         """Each photo's captions, with no dropout. One that was cut has no end token."""
         training = stepper.decoder.training
         stepper.decoder.eval()
         filters: list[Filter] = [Suppress([START, UNKNOWN]), Within(len(self.tokenizer))]
-        found = beam_search(stepper, self.search, [*filters, MinLength(1)])
+        beams = beam_search(stepper, self.search, [*filters, MinLength(1)])
         stepper.decoder.train(training)
         limit, draws = self.search.max_words, stepper.draws
-        captions = [[START, *only.tokens, END][: limit + 1] for (only,) in found]
+        captions = [[START, *only.tokens, END][: limit + 1] for (only,) in beams]
         return [captions[first : first + draws] for first in range(0, len(captions), draws)]
 
     def _as_sampled(self, logits: Tensor, first_steps: int) -> Tensor:
@@ -72,7 +77,9 @@ class SelfCritic:
         config, inputs = self.config, batch.inputs[: len(batch.examples)]
         prompt = decoder.prompt(inputs)
         if decoder.style:
-            rows = [manner(decoder.style.in_features - 1, own.style) for own in batch.examples]
+            rows = [
+                manner(decoder.style.in_features - 1, example.style) for example in batch.examples
+            ]
             prompt = prompt._replace(manner=torch.tensor(np.stack(rows), device=inputs.device))
         sampler = SamplingStepper(decoder, inputs, config.draws, config.temperature, prompt)
         sampled = self.write(sampler)

@@ -26,7 +26,7 @@ FREE = (
 )
 
 
-class Given(NamedTuple):
+class Flags(NamedTuple):
     """Which of these flags a run has."""
 
     boxes: bool = False
@@ -36,18 +36,18 @@ class Given(NamedTuple):
 
 
 def configure(
-    recipe: PathLike | None, settings: Mapping[str, Any], parent: Config | None, given: Given
+    recipe: PathLike | None, settings: Mapping[str, Any], parent: Config | None, flags: Flags
 ) -> Config:
     """The starting model's settings or the defaults, then the recipe, then the given settings."""
     asked = Config().updated(settings)
     usual = (
         "translation" if asked.task == "translation" else find_encoder(asked.encoder.name).recipe
     )
-    if given.text_data or given.wordnet:
+    if flags.text_data or flags.wordnet:
         usual = "word-bank"
     base = _inherited(parent) if parent else Config()
     config = load_recipe(recipe or ("finetune" if parent else usual), base).updated(settings)
-    refuse(_conflicts(config, bool(parent), given))
+    refuse(_conflicts(config, bool(parent), flags))
     if config.encoder.weights:  # the checkpoint must find the file from any folder
         config = config.updated({"encoder.weights": os.path.abspath(config.encoder.weights)})
     return config
@@ -56,9 +56,9 @@ def configure(
 def _inherited(parent: Config) -> Config:
     """The parent's model, under the default data and training settings, and with no reward."""
     data = DataConfig(source=parent.data.source, target=parent.data.target)
-    own = replace(parent, data=data, train=TrainConfig())
+    inherited = replace(parent, data=data, train=TrainConfig())
     # Its verifier would not know the new decoder, and a user's own words are not ours to forbid.
-    return own.updated(
+    return inherited.updated(
         {"loss.reward": 0, "loss.grounder": 1, "model.verifier": False, "search.discreet": False}
     )
 
@@ -70,14 +70,14 @@ def language_conflicts(data: DataConfig) -> list[tuple[object, str]]:
     ]
 
 
-def _conflicts(config: Config, has_parent: bool, given: Given) -> list[tuple[object, str]]:
+def _conflicts(config: Config, has_parent: bool, flags: Flags) -> list[tuple[object, str]]:
     """What can be wrong with settings that are each in range."""
     model, data, parts = config.model, config.data, design(config.model)
     sentences = config.task == "translation"
     width = annotation_width(model) or sentences * model.state_size
     pooling = " or ".join(name for name, origin in ENCODERS.items() if origin.pooled)
     with_words = " or ".join(name for name, origin in ENCODERS.items() if origin.words)
-    boxes = given.boxes
+    boxes = flags.boxes
     return [
         *language_conflicts(data),
         (
@@ -105,7 +105,7 @@ def _conflicts(config: Config, has_parent: bool, given: Given) -> list[tuple[obj
             "--boxes needs a model that attends to photos",
         ),
         (
-            given.verdicts and (sentences or config.loss.reward),
+            flags.verdicts and (sentences or config.loss.reward),
             "--verdicts are for photos, and do not go with loss.reward",
         ),
         (boxes and data.crop, "--boxes does not go with data.crop"),
@@ -114,7 +114,7 @@ def _conflicts(config: Config, has_parent: bool, given: Given) -> list[tuple[obj
             f"a word bank, for --text-data or --wordnet, needs photos and --encoder {with_words}",
         ),
         (
-            (given.text_data or given.wordnet or model.grounder_size or model.names)
+            (flags.text_data or flags.wordnet or model.grounder_size or model.names)
             and not model.word_bank,
             "--text-data, --wordnet, --names, model.names and model.grounder_size need a model "
             "with model.word_bank",
@@ -122,15 +122,15 @@ def _conflicts(config: Config, has_parent: bool, given: Given) -> list[tuple[obj
         (model.verifier, "a verifier is not trained here: see `captioner learn-verdicts`"),
         (model.grounder_size and not (boxes or has_parent), "a new grounder needs --boxes"),
         (
-            given.text_data and model.summary != "pooled",
+            flags.text_data and model.summary != "pooled",
             "--text-data needs model.summary = pooled",
         ),
         (
-            (given.text_data or data.fast) and (sentences or not config.cached),
+            (flags.text_data or data.fast) and (sentences or not config.cached),
             "--text-data and --fast need the photos' features from the cache",
         ),
         (
-            not data.paired and (config.loss.reward or not given.text_data),
+            not data.paired and (config.loss.reward or not flags.text_data),
             "data.paired = false needs --text-data, and does not go with loss.reward",
         ),
     ]

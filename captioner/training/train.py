@@ -15,7 +15,7 @@ from captioner.files import PathLike, as_paths
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.run_state import RunState
 from captioner.training.run import Run
-from captioner.training.settings import Given, check_fit, configure
+from captioner.training.settings import Flags, check_fit, configure
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def train(
     settings = {key: value for key, value in flatten(flags).items() if value is not None}
     settings |= _settings(set)
 
-    styles = [own.lower() for own in ([style] if isinstance(style, str) else style)]
+    styles = [name.lower() for name in ([style] if isinstance(style, str) else style)]
     data, text_data = as_paths(data), as_paths(text_data) if text_data else []
     if styles and len(styles) != len(data) + len(text_data):
         raise UsageError("--style takes one name for each --data, and then for each --text-data")
@@ -72,8 +72,13 @@ def train(
         return Checkpoint.load(init_from) if init_from else None
 
     def configured(parent: Checkpoint | None) -> Config:
-        given = Given(bool(boxes), bool(text_data), bool(wordnet or names), bool(verdicts))
-        return configure(recipe, settings, parent.config if parent else None, given)
+        has = Flags(
+            boxes=bool(boxes),
+            text_data=bool(text_data),
+            wordnet=bool(wordnet or names),
+            verdicts=bool(verdicts),
+        )
+        return configure(recipe, settings, parent.config if parent else None, has)
 
     run = Run(Path(out) if out else Path("runs", configured(begin()).model.attention))
     resuming = resume and run.state.exists()
@@ -133,13 +138,13 @@ def train(
     return run.best
 
 
-def _settings(given: Mapping[str, Any] | Iterable[str]) -> dict[str, Any]:
-    if isinstance(given, Mapping):
-        return flatten(given)
+def _settings(changes: Mapping[str, Any] | Iterable[str]) -> dict[str, Any]:
+    if isinstance(changes, Mapping):
+        return flatten(changes)
     settings = {}
-    for item in [given] if isinstance(given, str) else given:
-        key, equals, value = item.partition("=")
+    for change in [changes] if isinstance(changes, str) else changes:
+        key, equals, value = change.partition("=")
         if not equals:
-            raise UsageError(f"--set takes KEY=VALUE, not {item!r}")
+            raise UsageError(f"--set takes KEY=VALUE, not {change!r}")
         settings[key.strip()] = value.strip()
     return settings

@@ -86,15 +86,16 @@ class Trainer:
         """This rank's share of a batch, with all its tensors built. It runs in a thread, ahead."""
         # Every rank must take every step, so one with no share runs an example that does not count.
         share, epoch = list(self.world.share(examples)), self.progress.epoch
-        own = share or examples[:1]
-        inputs = self.corpus.batch([example.item for example in own], epoch)
+        examples = share or examples[:1]
+        inputs = self.corpus.batch([example.item for example in examples], epoch)
         if self.config.data.mirror:
-            own = [e.mirrored() if shows_mirror(e.item, epoch) else e for e in own]
+            examples = [e.mirrored() if shows_mirror(e.item, epoch) else e for e in examples]
         # Spare photos would cost whole runs of the encoder, so pixels are never padded.
         fixed = (self.device.type != "cpu" or self.config.train.compile) and not self.learner.encode
-        prompted, prompt = self.corpus.prompted(own, inputs, epoch)
+        prompted, prompt = self.corpus.prompted(examples, inputs, epoch)
         copies, labels = self.learner.objective.copies, self.corpus.origin.labels
-        batch = replace(collate(prompted, inputs, copies, bool(share), fixed, prompt), examples=own)
+        batch = collate(prompted, inputs, copies, bool(share), fixed, prompt)
+        batch = replace(batch, examples=examples)
         if labels.kinds or labels.tags:
             batch = batch.labelled(len(labels.kinds), len(labels.tags))
         if self.device.type != "cuda":
@@ -125,8 +126,8 @@ class Trainer:
     def _read(self, steps: list[dict[str, Tensor]], seconds: float) -> None:
         """In one transfer, since each makes the host wait. Nothing is saved before this check."""
         sums = self.progress.sums
-        values = iter(torch.stack([value for own in steps for value in own.values()]).tolist())
-        for figures in (dict(zip(own, values, strict=False)) for own in steps):
+        values = iter(torch.stack([value for step in steps for value in step.values()]).tolist())
+        for figures in (dict(zip(step, values, strict=False)) for step in steps):
             if not math.isfinite(figures.pop("norm")):
                 raise self._diverged()
             sums |= {name: sums.get(name, 0.0) + value for name, value in figures.items()}
@@ -159,8 +160,8 @@ class Trainer:
         held_out = self.corpus.validation
         self.learner.eval()
         with self.learner.precision():
-            own = self.world.share(range(len(held_out)))
-            texts = held_out.predict(self.learner.model, self.config.search, own)
+            share = self.world.share(range(len(held_out)))
+            texts = held_out.predict(self.learner.model, self.config.search, share)
         return held_out.scorer(self.world.gather(texts))
 
     def _finish_epoch(self) -> None:
@@ -171,7 +172,7 @@ class Trainer:
         row = {"epoch": progress.epoch + 1, "seconds": seconds}
         row |= {name: total / progress.batch for name, total in progress.sums.items()}
         if "reward" in row and self.corpus.texts:  # only the batches of photos have one
-            photos = sum(own[0].item < len(self.corpus.inputs) for own in self.batches())
+            photos = sum(batch[0].item < len(self.corpus.inputs) for batch in self.batches())
             row["reward"] *= progress.batch / photos
         row |= {f"val_{name}": score for name, score in scores.items()}
         progress.history.append(row)

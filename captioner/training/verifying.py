@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from captioner.datasets.dataset import Photo
 from captioner.encoders.features import Features
@@ -34,7 +35,7 @@ def with_verifier(
     encoder_weights: PathLike | None = None,
     fast: bool | None = None,
 ) -> Checkpoint:
-    listed = [Photo(path, (*own,), "val", path.name) for path, own in verdicts.items()]
+    listed = [Photo(path, (*captions,), "val", path.name) for path, captions in verdicts.items()]
     judged = PhotoSet(listed).prepared(model, encoder_weights, fast)
     usable = [verdicts[photo.path][text] for photo in judged.photos for text in photo.captions]
     counts = torch.tensor([len(photo.captions) for photo in judged.photos])
@@ -52,12 +53,11 @@ def weighed(model: TorchModel, judged: PhotoSet) -> Grounds:
         items = range(len(judged))[first : first + PHOTOS_AT_ONCE]
         captions, features = [judged.photos[i].captions for i in items], judged.inputs.batch(items)
         assert isinstance(features, Features)
-        found = model.run("weigh", features, *_followed(model, features, captions))
-        places = [(p, r) for p, own in enumerate(captions) for r in range(len(own))]
-        rows += [[torch.from_numpy(part[place]) for part in found] for place in places]
-    return Grounds(
-        *(torch.nn.utils.rnn.pad_sequence([*own], True) for own in zip(*rows, strict=True))
-    )
+        grounds = model.run("weigh", features, *_followed(model, features, captions))
+        places = [(p, r) for p, of_photo in enumerate(captions) for r in range(len(of_photo))]
+        rows += [[torch.from_numpy(array[place]) for array in grounds] for place in places]
+    columns = zip(*rows, strict=True)
+    return Grounds(*(pad_sequence([*column], batch_first=True) for column in columns))
 
 
 @torch.no_grad()
@@ -66,23 +66,23 @@ def _followed(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The `tables` that a search would have made, had it written these captions."""
     decoder, prompt, split = model.decoder, model.prompt(features), model.tokenizer.split
-    texts = [
-        [model.read(given_words(text, split), prompt.map(itemgetter([p]))) for text in own]
-        for p, own in enumerate(captions)
+    by_photo = [
+        [model.read(given_words(text, split), prompt.map(itemgetter([p]))) for text in of_photo]
+        for p, of_photo in enumerate(captions)
     ]
-    packed = pack([[text.framed for text in own] for own in texts])
+    packed = pack([[text.framed for text in texts] for texts in by_photo])
     locate = decoder.locator(model.config.search.location)
     run = decoder(features, packed, locate, prompt.map(torch.tensor))
     log_probs, unused = log_likelihoods(decoder, run, packed)[0][:, 0].numpy(), np.zeros(0)
 
-    def said(tokens: list[int], own: np.ndarray) -> Hypothesis:
-        return Hypothesis(tokens, own[:-1], unused, unused, float(own.sum()), False)
+    def said(tokens: list[int], by_step: np.ndarray) -> Hypothesis:
+        return Hypothesis(tokens, by_step[:-1], unused, unused, float(by_step.sum()), False)
 
-    found = [
-        [said(text.tokens, log_probs[packed.steps(p, r)]) for r, text in enumerate(own)]
-        for p, own in enumerate(texts)
+    beams = [
+        [said(text.tokens, log_probs[packed.steps(p, r)]) for r, text in enumerate(texts)]
+        for p, texts in enumerate(by_photo)
     ]
-    return tables(found, prompt, len(model.tokenizer))
+    return tables(beams, prompt, len(model.tokenizer))
 
 
 def verdict_loss(log_chances: Tensor, usable: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from captioner.encoders.text_tower import WordEncoder
 from captioner.errors import CaptionerError
 from captioner.model.retrieval import Retriever
 from captioner.words.bank import LEVELS, Role, WordBank, name_and_kind
-from captioner.words.english.wordnet import GENERAL, Sense, WordNet
+from captioner.words.english.wordnet import Sense, WordNet
 from captioner.words.language import UNKNOWN_LANGUAGE, Language
 from captioner.words.tokenizers import SPECIALS
 
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 RARITY = 1.2  # off a name's log prior, for each token that it takes beyond one a word
 LATER = 0.03  # off a sense's fit, for each that WordNet lists before it
-TOPMOST = ("animal", "plant", "food", "person")  # of its most general nouns, those in captions
 
 
 class Sources(NamedTuple):
@@ -56,56 +55,42 @@ def make_word_bank(
     """`photos` are unit embeddings. A `parent` keeps all that it has, and gains the new words."""
     known, listed, language = {*vocabulary}, sources.listed(), sources.language
     wordnet = WordNet(sources.wordnet) if sources.wordnet else None
-    things = language.used_as_nouns(captions) & known
-    if wordnet:
-        things = {
-            w for w in things if wordnet.is_thing(w) or wordnet.is_thing(language.singular(w))
-        }
+    things = _things(language.used_as_nouns(captions) & known, language, wordnet)
     senses = wordnet.names(known) if wordnet else {}
     rarity = {word: embed.rarity(word) for word in senses}
-    senses = {
-        word: own
-        for word, own in senses.items()
-        if word in things or (word not in known and rarity[word] <= 1 + (" " not in word))
-    }
-    old = [*parent.words] if parent else []
-    names = [*listed] or [*old, *senses]
-    senses = {
-        word: own for word, own in senses.items() if word in known or word in (listed or senses)
-    }
-    words, fresh = [*dict.fromkeys([*vocabulary, *names])], len(SPECIALS)
-    new = [*dict.fromkeys([*old, *words[fresh:]])][len(old) :]
+
+    def is_kept(word: str) -> bool:
+        if word in known:
+            return word in things
+        familiar = rarity[word] <= (1 if " " in word else 2)
+        return familiar and (word in listed or not listed)
+
+    senses = {word: meanings for word, meanings in senses.items() if is_kept(word)}
+    inherited = parent.words if parent else ()
+    words = [*dict.fromkeys([*vocabulary, *(listed or [*inherited, *senses])])]
+    numbers = {word: number for number, word in enumerate(words)}
+    embedded = {*inherited}
+    new = [word for word in words[len(SPECIALS) :] if word not in embedded]
     if new:
         log.info("embedding %d words for the word bank", len(new))
     embeddings = embed(new) if new else np.zeros((0, photos.shape[1]), np.float32)
-    space = parent or _space(embeddings, width, photos.mean(0))
 
-    numbers = {word: number for number, word in enumerate(words)}
-    codes = np.zeros((len(words), len(space.basis)), np.int8)
-    roles, prior = np.zeros(len(words), np.uint8), np.zeros(len(words), np.float16)
-    parents = np.full(len(words), -1, np.int32)
-    codes[[numbers[word] for word in new]] = space.coded(embeddings)
-    if parent:
-        kept = [number for number, word in enumerate(old) if word in numbers]
-        own = [numbers[old[number]] for number in kept]
-        codes[own], roles[own], prior[own] = (
-            parent.codes[kept],
-            parent.roles[kept],
-            parent.prior[kept],
-        )
-        for number in kept:  # a kind that has left the list gives way to its own
-            higher = (numbers[old[k]] for k in parent.kinds(number)[1:] if old[k] in numbers)
-            parents[numbers[old[number]]] = next(higher, -1)
+    # The bank starts blank, and its arrays are filled in place.
+    space = parent or _space(embeddings, width, photos.mean(0))
     word_bank = replace(
         space,
         words=tuple(words),
-        codes=codes,
-        roles=roles,
-        parents=parents,
-        prior=prior,
+        codes=np.zeros((len(words), len(space.basis)), np.int8),
+        roles=np.zeros(len(words), np.uint8),
+        parents=np.full(len(words), -1, np.int32),
+        prior=np.zeros(len(words), np.float16),
         language=language,
     )
+    word_bank.codes[[numbers[word] for word in new]] = space.coded(embeddings)
+    if parent:
+        _inherit(word_bank, parent, numbers)
 
+    roles, parents, prior = word_bank.roles, word_bank.parents, word_bank.prior
     above = _general_words(senses, word_bank, wordnet) if wordnet else {}
     for word in new:
         number, kind = numbers[word], listed.get(word) or above.get(word)
@@ -122,6 +107,29 @@ def make_word_bank(
     return word_bank
 
 
+def _things(nouns: set[str], language: Language, wordnet: WordNet | None) -> set[str]:
+    """Those that could have a box drawn round them. With no WordNet, any could."""
+    if not wordnet:
+        return nouns
+    return {
+        noun
+        for noun in nouns
+        if wordnet.is_thing(noun) or wordnet.is_thing(language.singular(noun))
+    }
+
+
+def _inherit(word_bank: WordBank, parent: WordBank, numbers: Mapping[str, int]) -> None:
+    """Copy the rows of the words that both have. `numbers` are those of the new bank."""
+    moves = {old: numbers[word] for old, word in enumerate(parent.words) if word in numbers}
+    before, after = [*moves], [*moves.values()]
+    word_bank.codes[after] = parent.codes[before]
+    word_bank.roles[after] = parent.roles[before]
+    word_bank.prior[after] = parent.prior[before]
+    for old, new in moves.items():  # a kind that has left the list gives way to its own
+        higher = (moves[kind] for kind in parent.kinds(old)[1:] if kind in moves)
+        word_bank.parents[new] = next(higher, -1)
+
+
 def _general_words(
     senses: Mapping[str, list[Sense]], word_bank: WordBank, wordnet: WordNet
 ) -> dict[str, str]:
@@ -132,20 +140,19 @@ def _general_words(
     numbers, units = word_bank.numbers, word_bank.vectors / word_bank.lengths[:, None]
 
     def fit(word: str, sense: Sense) -> float:
-        relatives = {own for kind in islice(wordnet.kinds(sense), 5) for own in kind.words}
-        near = units[[numbers[own] for own in relatives - {word} if own in numbers]]
+        relatives = {name for kind in islice(wordnet.kinds(sense), 5) for name in kind.words}
+        near = units[[numbers[name] for name in relatives - {word} if name in numbers]]
         alike = np.sort(near @ units[numbers[word]])[-3:].mean() if len(near) else 0
         return float(alike) - LATER * senses[word].index(sense)
 
-    def means(kind: Sense) -> bool:
-        word = kind.words[0]
-        return chosen.get(word) is kind or (kind.file == GENERAL and word in TOPMOST)
+    chosen = {word: max(meanings, key=partial(fit, word)) for word, meanings in senses.items()}
 
-    chosen = {word: max(own, key=partial(fit, word)) for word, own in senses.items()}
-    return {
-        word: next((k.words[0] for k in wordnet.kinds(own) if means(k) and k.words[0] != word), "")
-        for word, own in chosen.items()
-    }
+    def general_word(word: str) -> str:
+        kinds = (kind for kind in wordnet.kinds(chosen[word]) if kind.name != word)
+        meant = (kind.name for kind in kinds if chosen.get(kind.name) is kind or kind.is_topmost)
+        return next(meant, "")
+
+    return {word: general_word(word) for word in chosen}
 
 
 def _popularity(word_bank: WordBank, photos: np.ndarray) -> np.ndarray:
@@ -153,9 +160,9 @@ def _popularity(word_bank: WordBank, photos: np.ndarray) -> np.ndarray:
 
     One that fits many training photos, yet is in none of their captions, is not what people say.
     """
-    bank = Retriever(word_bank, len(SPECIALS), 1)
-    parts = torch.tensor(photos).split(512)
-    shares = sum((bank.logits(part) + bank.prior).softmax(1).sum(0) for part in parts)
+    retriever = Retriever(word_bank, len(SPECIALS), 1)
+    batches = torch.tensor(photos).split(512)
+    shares = sum((retriever.logits(batch) + retriever.prior).softmax(1).sum(0) for batch in batches)
     return torch.as_tensor(shares).numpy() * word_bank.offered.sum() / len(photos)
 
 

@@ -52,16 +52,16 @@ class WordBank:
         cls, words: Sequence[str], arrays: Mapping[str, np.ndarray], language: Language
     ) -> "WordBank":
         """From a file, which may be damaged."""
-        own = cls(tuple(words), **arrays, language=language)
-        n, (k, c) = len(words), own.basis.shape
+        bank = cls(tuple(words), **arrays, language=language)
+        n, (k, c) = len(words), bank.basis.shape
         shapes = [(n, k), (n,), (n,), (n,), (k, c), (k,), (c,), (c,)]
-        arrays = own.arrays()
-        fits = [value.shape for value in arrays.values()] == shapes and {*map(type, words)} == {str}
-        whole = all(each.dtype.kind in "iu" for each in (own.roles, own.parents))
-        finite = all(np.isfinite(value).all() for value in arrays.values())
-        if not (fits and whole and finite and own.parents.max() < n):
+        stored = bank.arrays().values()
+        fits = [array.shape for array in stored] == shapes and {*map(type, words)} == {str}
+        whole = all(array.dtype.kind in "iu" for array in (bank.roles, bank.parents))
+        finite = all(np.isfinite(array).all() for array in stored)
+        if not (fits and whole and finite and bank.parents.max() < n):
             raise ValueError("the parts of its word bank do not fit each other")
-        return own
+        return bank
 
     def coded(self, embeddings: np.ndarray) -> np.ndarray:
         """(words, C) to (words, K)."""
@@ -93,16 +93,21 @@ class WordBank:
     def kind(self, number: int, known: int) -> int:
         """Of the first `known` words, the nearest more general one, or UNKNOWN."""
         last = self.numbers.get(fold(self.words[number]).rpartition(" ")[2], number)
-        above = (own for own in (last, *self.kinds(number), *self.kinds(last)) if own != number)
-        return next((own for own in above if own < known), UNKNOWN)
+        general = (last, *self.kinds(number), *self.kinds(last))
+        return next((kind for kind in general if kind != number and kind < known), UNKNOWN)
 
     def kinds(self, number: int) -> list[int]:
         """The word, and then ever more general ones."""
-        found: list[int] = []
-        while number >= 0 and number not in found:
-            found.append(number)
+        lineage: list[int] = []
+        while number >= 0 and number not in lineage:
+            lineage.append(number)
             number = int(self.parents[number])
-        return found
+        return lineage
+
+    def singular(self, number: int) -> int:
+        """A plural in the vocabulary has its singular for a parent."""
+        is_plural = self.roles[number] & Role.PLURAL and self.parents[number] >= 0
+        return int(self.parents[number]) if is_plural else number
 
     def likely_kind(self, number: int) -> int:
         """The most specific kind that most of the names nearest to this one share, or -1."""
@@ -124,27 +129,25 @@ class WordBank:
 
     def spelt(self, number: int) -> str:
         """The n words' plurals follow them, as the numbers from n on."""
-        many, own = divmod(number, len(self.words))
-        return self.language.plural(self.words[own]) if many else self.words[own]
+        is_plural, singular = divmod(number, len(self.words))
+        return self.language.plural(self.words[singular]) if is_plural else self.words[singular]
 
     def number_of(self, text: str) -> int:
         """What `spelt` takes to give this folded text, or UNKNOWN."""
         if text in self.numbers:
             return self.numbers[text]
-        one = self._number(text)
-        return (
-            one + len(self.words)
-            if one != UNKNOWN and self.language.plural(self.words[one]) == text
-            else UNKNOWN
-        )
+        singular = self._number(text)
+        if singular != UNKNOWN and self.language.plural(self.words[singular]) == text:
+            return singular + len(self.words)
+        return UNKNOWN
 
     def entries(self, words: Sequence[str]) -> Iterator[tuple[range, int]]:
         """Cut a caption into the longest entries: each one's places, and its number."""
         folded, start = [*map(fold, words)], 0
         while start < len(folded):
-            ends = range(min(start + LONGEST, len(folded)), start, -1)
-            found = ((end, self._number(" ".join(folded[start:end]))) for end in ends)
-            end, number = next((each for each in found if each[1] != UNKNOWN), (start + 1, UNKNOWN))
+            for end in range(min(start + LONGEST, len(folded)), start, -1):
+                if (number := self._number(" ".join(folded[start:end]))) != UNKNOWN:
+                    break
             yield range(start, end), number
             start = end
 
@@ -158,8 +161,8 @@ class WordBank:
         if text in self.numbers:
             return self.numbers[text]
         stems = self.language.stems(text)
-        found = (self.numbers[stem] for stem in stems if stem in self.numbers)
-        return next((number for number in found if self.roles[number] & Role.THING), UNKNOWN)
+        numbers = (self.numbers[stem] for stem in stems if stem in self.numbers)
+        return next((number for number in numbers if self.roles[number] & Role.THING), UNKNOWN)
 
 
 def name_and_kind(line: str) -> tuple[str, str]:

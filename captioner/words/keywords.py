@@ -16,8 +16,10 @@ def keywords(words: Sequence[str], expected: Mapping[str, float], language: Lang
     ranked: list[str] = []
     taken: set[str] = set()
     for keyword in sorted(shares, key=lambda word: -shares[word]):
-        parts = {*map(language.without_possessive, fold(keyword).split())} - language.function_words
-        stems = {language.singular(part) for part in parts if any(map(str.isalpha, part))}
+        content = {
+            *map(language.without_possessive, fold(keyword).split())
+        } - language.function_words
+        stems = {language.singular(word) for word in content if any(map(str.isalpha, word))}
         if stems - taken and len(ranked) < MOST:
             ranked.append(language.without_possessive(keyword))
             taken |= stems

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 Words = Sequence[str]
 
-SHORT = 3  # letters, within which a word of any language is seldom a thing's name
+SHORT = 3  # letters: a word with no more is seldom a noun, and one with fewer tells nothing
 
 
 class Language:
@@ -51,6 +51,11 @@ class Language:
     def things(self, words: Words, nouns: Collection[str]) -> list[bool]:
         """Which of a caption's words name a thing, for a model that has no word bank."""
         return [word in nouns for word in words]
+
+    def names_label(self, words: Words, label: Words) -> bool:
+        """Whether a caption names the thing that its photo is labelled as."""
+        telling = [word for word in label if len(word) >= SHORT]
+        return any(word in words for word in telling or label)
 
     def guesses(self, words: Words) -> bool:
         """Whether they guess at a person's origin, religion, health, means, weight or undress."""

@@ -43,7 +43,7 @@ class Prompt(NamedTuple):
 
     def widened(self, count: int) -> "Prompt":
         """A copy with so many empty places more."""
-        wider = (np.pad(own, [(0, 0), (0, count), (0, 0)][: own.ndim]) for own in self[1:])
+        wider = (np.pad(array, [(0, 0), (0, count), (0, 0)][: array.ndim]) for array in self[1:])
         return Prompt(self.manner.copy(), *wider)
 
     def give(self, photos: Any, place: int, number: int, offer: Offer) -> None:
@@ -75,7 +75,7 @@ def copied(
     tokens = {fold(text): len(tokenizer) + c for c, text in reversed([*enumerate(candidates)])}
     if not tokens.keys() - {""}:
         return plain
-    folded, start, result = [*map(fold, words)], 0, Tokenized([*words], [], [])
+    folded, start, text = [*map(fold, words)], 0, Tokenized([*words], [], [])
     while start < len(words):
         ends = range(min(start + LONGEST, len(words)), start, -1)
         end = next((end for end in ends if " ".join(folded[start:end]) in tokens), start + 1)
@@ -83,10 +83,10 @@ def copied(
         known = end == start + 1 and plain.tokens[start] != UNKNOWN
         if token is None or (known and offers[token - len(tokenizer)] == Offer.FOUND):
             token = plain.tokens[start]
-        result.spans.extend([range(len(result.tokens), len(result.tokens) + 1)] * (end - start))
-        result.tokens.append(token)
+        text.spans.extend([range(len(text.tokens), len(text.tokens) + 1)] * (end - start))
+        text.tokens.append(token)
         start = end
-    return result
+    return text
 
 
 def generalised(text: Tokenized, word_bank: WordBank, known: int) -> Tokenized:
@@ -97,16 +97,14 @@ def generalised(text: Tokenized, word_bank: WordBank, known: int) -> Tokenized:
     spans = []
     for places, number in word_bank.entries(text.words):
         first, stop = text.spans[places[0]].start, text.spans[places[-1]].stop
-        own, shift = text.tokens[first:stop], len(tokens) - first
-        if UNKNOWN in own and number != UNKNOWN:
+        spelling, shift = text.tokens[first:stop], len(tokens) - first
+        if UNKNOWN in spelling and number != UNKNOWN:
             spans += [range(len(tokens), len(tokens) + 1)] * len(places)
             tokens.append(word_bank.stand_in(number, known))
         elif first < text.spans[places[0] - 1].stop and places[0]:  # within a copied name
             return text
         else:
-            spans += [
-                range(s.start + shift, s.stop + shift)
-                for s in text.spans[places[0] :][: len(places)]
-            ]
-            tokens += own
+            moved = text.spans[places.start : places.stop]
+            spans += [range(span.start + shift, span.stop + shift) for span in moved]
+            tokens += spelling
     return Tokenized(text.words, tokens, spans)

@@ -1,5 +1,8 @@
 """Cutting text into words and joining them again. A caption drops its punctuation, and a sentence
 that is translated keeps it. These rules are part of what a checkpoint means.
+
+They are the same for every language, English's clitics among them, because text must be cut before
+its language can be told.
 """
 
 import html
@@ -41,7 +44,7 @@ def join_words(words: Iterable[str]) -> str:
 
 def split_sentence(text: str) -> list[str]:
     """A sentence's words as they were written, its clitics, and each mark of punctuation."""
-    text = _ESCAPED.sub(lambda found: html.unescape(found[0]), text)  # as in `man &apos;s`
+    text = _ESCAPED.sub(lambda entity: html.unescape(entity[0]), text)  # as in `man &apos;s`
     text = unicodedata.normalize("NFC", text).translate(_QUOTES)
     return _WORD_OR_MARK.findall(_ATTACHED_CLITIC.sub(" ", text))
 

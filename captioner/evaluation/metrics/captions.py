@@ -64,7 +64,9 @@ class CaptionScorer(Scorer):
     """Scores one caption a photo against that photo's references, both as raw text."""
 
     def __init__(self, references: Sequence[Sequence[str]]) -> None:
-        self.references = [[Sentence.of(treebank_words(t)) for t in own] for own in references]
+        self.references = [
+            [Sentence.of(treebank_words(text)) for text in texts] for texts in references
+        ]
         self.cider = Cider(self.references)
         if all(count == len(references) for count in self.cider.photos_with.values()):
             log.warning(
@@ -90,10 +92,10 @@ class Cider:
     def __init__(self, references: Iterable[Sequence[Sentence]]) -> None:
         self.photos = 0
         self.photos_with: Counter[Gram] = Counter()
-        for own in references:
+        for of_photo in references:
             self.photos += 1
             self.photos_with.update(
-                {g for sentence in own for grams in sentence.grams for g in grams}
+                {g for sentence in of_photo for grams in sentence.grams for g in grams}
             )
 
     def __call__(self, caption: Sentence, references: Sequence[Sentence]) -> float:
@@ -102,7 +104,7 @@ class Cider:
     def each(self, captions: Sequence[Sentence], references: Sequence[Sentence]) -> list[float]:
         """Several captions of one photo."""
         theirs = [self._weigh(reference) for reference in references]
-        totals = (sum(own.likeness(r) for r in theirs) for own in map(self._weigh, captions))
+        totals = (sum(map(self._weigh(caption).likeness, theirs)) for caption in captions)
         return [10 * total / (len(ORDERS) * len(references)) for total in totals]
 
     def _weigh(self, sentence: Sentence) -> "TfIdf":
@@ -121,10 +123,10 @@ class TfIdf(NamedTuple):
     def likeness(self, reference: "TfIdf") -> float:
         damping = math.exp(-((self.length - reference.length) ** 2) / (2 * CIDER_SIGMA**2))
         total = 0.0
-        for (own, norm), (other, other_norm) in zip(self.orders, reference.orders, strict=True):
-            if norm and other_norm and not own.keys().isdisjoint(other):
-                overlap = sum(min(w, other[g]) * other[g] for g, w in own.items() if g in other)
-                total += overlap / (norm * other_norm)
+        for (ours, norm), (theirs, their_norm) in zip(self.orders, reference.orders, strict=True):
+            if norm and their_norm and not ours.keys().isdisjoint(theirs):
+                overlap = sum(min(w, theirs[g]) * theirs[g] for g, w in ours.items() if g in theirs)
+                total += overlap / (norm * their_norm)
         return damping * total
 
 

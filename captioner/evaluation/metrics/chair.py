@@ -28,10 +28,10 @@ def chair(texts: Sequence[str], photos: Sequence[Photo], instances: Instances) -
     said, invented = 0, []
     for text, photo in zip(texts, photos, strict=True):
         if photo.path in instances.things:
-            own, there = named(text, instances.categories), present(photo, instances)
-            said += len(own)
-            invented.append([category for category in own if category not in there])
-    counts = Counter(category for own in invented for category in own)
+            mentioned, there = named(text, instances.categories), present(photo, instances)
+            said += len(mentioned)
+            invented.append([category for category in mentioned if category not in there])
+    counts = Counter(category for of_photo in invented for category in of_photo)
     return {
         "images": len(invented),
         "mentions": said,

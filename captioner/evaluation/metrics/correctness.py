@@ -33,9 +33,15 @@ def score_phrase(maps: np.ndarray, phrase: Phrase) -> Scores:
     blind, last = maps.mean(0), phrase.words[-1]
     cover = phrase.region.cover(blind.shape)
     inside = (maps * cover).sum((1, 2))
-    peaks = (peak_inside(own, phrase.region) for own in (maps[last], blind, np.ones(blind.shape)))
-    shares = inside[phrase.words].max(), inside[last], (blind * cover).sum(), cover.mean()
-    return Scores(*map(float, (*shares, *peaks)))
+    return Scores(
+        best_word=float(inside[phrase.words].max()),
+        last_word=float(inside[last]),
+        word_blind=float((blind * cover).sum()),
+        uniform=float(cover.mean()),
+        peak=peak_inside(maps[last], phrase.region),
+        word_blind_peak=peak_inside(blind, phrase.region),
+        uniform_peak=peak_inside(np.ones(blind.shape), phrase.region),
+    )
 
 
 def peak_inside(weights: np.ndarray, region: Region) -> float:
@@ -49,14 +55,14 @@ def coverage(maps: np.ndarray) -> float:
 
 
 def correctness(captions: Sequence[Grounded], weights: Sequence[np.ndarray]) -> dict[str, Any]:
-    maps = [own / own.sum((1, 2), keepdims=True) for own in weights]  # local-p's sum to under 1
+    maps = [raw / raw.sum((1, 2), keepdims=True) for raw in weights]  # local-p's sum to under 1
     pairs = zip(maps, captions, strict=True)
-    marks = [score_phrase(own, phrase) for own, caption in pairs for phrase in caption.phrases]
+    marks = [score_phrase(looks, phrase) for looks, caption in pairs for phrase in caption.phrases]
     groups = {"all": marks}
     groups |= {k: [m for m in marks if low <= m.uniform < high] for k, (low, high) in SIZES.items()}
     by_size = {
-        name: {"phrases": len(own), **Scores(*np.mean(own, 0).tolist())._asdict()}
-        for name, own in groups.items()
-        if own
+        name: {"phrases": len(group), **Scores(*np.mean(group, 0).tolist())._asdict()}
+        for name, group in groups.items()
+        if group
     }
     return {"correctness": by_size, "coverage": fmean(map(coverage, maps))}

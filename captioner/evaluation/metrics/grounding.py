@@ -2,22 +2,20 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Mapping, Sequence
+from itertools import chain, combinations
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from captioner.datasets.boxes import Grounded
 from captioner.datasets.dataset import Photo
 from captioner.datasets.inputs import CachedFeatures
 from captioner.datasets.instances import Instances
-from captioner.encoders.features import Features
-from captioner.evaluation.metrics.attention import BATCH, attention_maps
+from captioner.evaluation.metrics.attention import attention_maps, photo_batches, words_of
 from captioner.evaluation.metrics.chair import present
 from captioner.evaluation.metrics.correctness import correctness, peak_inside
 from captioner.inference.on_torch import TorchModel
@@ -40,14 +38,13 @@ def grounding_scores(
     items = [i for i, photo in enumerate(inputs.photos) if photo.path in boxes]
     captions: list[Grounded] = []
     maps, hits = [], []
-    for photos, features in _batches(model, inputs, items):
-        own = [boxes[photo.path] for photo in photos]
-        found = model.ground(features, [[g.words for g in each] for each in own], location)
-        for given, groundings in zip(own, found, strict=True):
-            for caption, grounding in zip(given, groundings, strict=True):
-                captions.append(caption)
-                maps.append(grounding.maps)
-                hits += [is_hit(grounding.boxes[at[-1]], region) for at, region in caption.phrases]
+    for photos, features in photo_batches(model, inputs, items, "grounding"):
+        boxed = [boxes[photo.path] for photo in photos]
+        groundings = model.ground(features, words_of(boxed), location)
+        for caption, grounding in zip(chain(*boxed), chain(*groundings), strict=True):
+            captions.append(caption)
+            maps.append(grounding.maps)
+            hits += [is_hit(grounding.boxes[at[-1]], region) for at, region in caption.phrases]
     return {"images": len(items), **correctness(captions, maps), "box_hits": fmean(hits)}
 
 
@@ -65,14 +62,14 @@ def is_hit(box: Sequence[float] | None, region: Region) -> bool:
 def category_scores(
     model: TorchModel, inputs: CachedFeatures, instances: Instances, location: str
 ) -> dict[str, Any]:
-    """The model is given "a X" for each category in a photo, and for a few that are not in it."""
+    """The model is given the name of each category in a photo, and of a few that are not in it."""
     items = [i for i, photo in enumerate(inputs.photos) if photo.path in instances.things]
     items = [i for i in items if _asked(inputs.photos[i], instances)]
-    swaps = []
+    article, swaps = model.language.articles[0], []
     absent: dict[str, list[bool]] = defaultdict(list)
-    for photos, features in _batches(model, inputs, items):
+    for photos, features in photo_batches(model, inputs, items, "grounding"):
         asked = [_asked(photo, instances) for photo in photos]
-        captions = [[["a", *folded_words(name)] for name in own] for own in asked]
+        captions = [[folded_words(f"{article} {name}") for name in names] for names in asked]
         grounded = model.ground(features, captions, location)
         attended = attention_maps(model, location, features, captions)
         for photo, names, groundings, looks in zip(photos, asked, grounded, attended, strict=True):
@@ -80,7 +77,7 @@ def category_scores(
             for name in (name for pair in swap_pairs(things) for name in pair):
                 at, region = names.index(name), things[name]
                 maps = groundings[at].maps[-1], looks[at][-1], np.ones(inputs.grid)
-                swaps.append([peak_inside(own, region) for own in maps])
+                swaps.append([peak_inside(weights, region) for weights in maps])
             for name, grounding in zip(names, groundings, strict=True):
                 for group in _groups(things.get(name)):
                     absent[group].append(bool(grounding.absent[-1]))
@@ -88,8 +85,11 @@ def category_scores(
     if swaps:
         shares = zip(("grounding", "attention", "uniform"), np.mean(swaps, 0).tolist(), strict=True)
         report["swap"] = {"pairs": len(swaps) // 2, **dict(shares)}
-    groups = sorted(absent.items())
-    return report | {"absent": {k: {"asked": len(own), "share": fmean(own)} for k, own in groups}}
+    report["absent"] = {
+        group: {"asked": len(answers), "share": fmean(answers)}
+        for group, answers in sorted(absent.items())
+    }
+    return report
 
 
 def _asked(photo: Photo, instances: Instances) -> list[str]:
@@ -104,14 +104,6 @@ def _groups(region: Region | None) -> list[str]:
     if region is None:
         return ["not_in_photo"]
     return ["in_photo", "in_photo_not_tiny"] if region.area >= AREAS[0] else ["in_photo"]
-
-
-def _batches(
-    model: TorchModel, inputs: CachedFeatures, items: Sequence[int]
-) -> Iterator[tuple[list[Photo], Features]]:
-    for first in tqdm(range(0, len(items), BATCH), "grounding", leave=False, disable=None):
-        batch = items[first : first + BATCH]
-        yield [inputs.photos[i] for i in batch], inputs.batch(batch).to(model.device, torch.float32)
 
 
 def swap_pairs(things: Mapping[str, Region]) -> list[tuple[str, str]]:

@@ -38,7 +38,10 @@ def meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) -> floa
     ):
         try:
             pairs = zip(captions, references, strict=True)
-            counts = [_ask(program, ["SCORE", *map(_line, [*own, text])]) for text, own in pairs]
+            counts = [
+                _ask(program, ["SCORE", *map(_line, [*of_photo, caption])])
+                for caption, of_photo in pairs
+            ]
             return 100 * float(_ask(program, ["EVAL", *counts], skip=len(counts)))
         finally:
             program.kill()

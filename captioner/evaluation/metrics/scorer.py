@@ -27,8 +27,8 @@ class Scorer(ABC):
 
 
 def headline(scores: Mapping[str, float], prefix: str = "") -> str:
-    found = {label: scores[prefix + k] for k, label in HEADLINES.items() if prefix + k in scores}
-    return ", ".join(f"{label} {score:.1f}" for label, score in found.items())
+    shown = {label: scores[prefix + k] for k, label in HEADLINES.items() if prefix + k in scores}
+    return ", ".join(f"{label} {score:.1f}" for label, score in shown.items())
 
 
 class Estimate(NamedTuple):

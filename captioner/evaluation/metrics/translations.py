@@ -23,8 +23,10 @@ class TranslationScorer(Scorer):
 
     def tally(self, texts: Sequence[str]) -> np.ndarray:
         pairs = zip(texts, self.references, strict=True)
-        each = (self.bleu.corpus_score([_spaced(text)], [[own]]) for text, own in pairs)
-        return np.array([[*s.counts, *s.totals, s.sys_len, s.ref_len] for s in each])
+        scored = (
+            self.bleu.corpus_score([_spaced(text)], [[reference]]) for text, reference in pairs
+        )
+        return np.array([[*s.counts, *s.totals, s.sys_len, s.ref_len] for s in scored])
 
     def scores(self, totals: np.ndarray) -> dict[str, float]:
         *grams, length, reference_length = totals.tolist()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from captioner.words.english import grammar, people
+from captioner.words.english import grammar, people, wording
 from captioner.words.language import UNKNOWN_LANGUAGE, Language
 
 FOREIGN_TOO = {"a", "an", "as", "do", "he", "her", "in", "is", "man", "men", "on", "to", "was"}
@@ -28,6 +28,7 @@ class English(Language):
     nouns = staticmethod(grammar.nouns)
     used_as_nouns = staticmethod(grammar.used_as_nouns)
     things = staticmethod(grammar.things)
+    names_label = staticmethod(wording.names_label)
     guesses = staticmethod(people.guesses)
     neutral = staticmethod(people.neutral)
     named = staticmethod(people.named)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from captioner.words.english.coco_synonyms import NO_CATEGORY, SYNONYMS
-from captioner.words.english.grammar import COLOURS, FUNCTION_WORDS, plurals
+from captioner.words.english.grammar import COLOURS, FUNCTION_WORDS, plurals, without_possessive
 from captioner.words.splitting import folded_words
 
 # Before the name of another thing these only describe it, as in "a baby elephant".
@@ -19,8 +19,8 @@ def mentions(words: Sequence[str], categories: Iterable[str]) -> list[tuple[rang
     Give all of a dataset's categories, since the longest name wins: "wine glass" over "wine".
     """
     names, longest = _names(frozenset(categories))
-    plain = tuple(word.removesuffix("'s") for word in words)
-    found: list[tuple[range, str]] = []
+    plain = tuple(map(without_possessive, words))
+    mentioned: list[tuple[range, str]] = []
     start = 0
     while start < len(plain):
         stop = min(len(plain), start + longest.get(plain[start], 0))
@@ -29,14 +29,18 @@ def mentions(words: Sequence[str], categories: Iterable[str]) -> list[tuple[rang
         category = names.get(plain[start:stop])
         if category and not (plain[start:stop] == ("orange",) and _is_colour(plain, start)):
             first = start
-            if found and found[-1][0].stop == start and words[start - 1] == plain[start - 1]:
-                if found[-1][1] == category:  # "a laptop computer" is one thing
-                    first = found.pop()[0].start
+            if (
+                mentioned
+                and mentioned[-1][0].stop == start
+                and words[start - 1] == plain[start - 1]
+            ):
+                if mentioned[-1][1] == category:  # "a laptop computer" is one thing
+                    first = mentioned.pop()[0].start
                 elif plain[start - 1] in DESCRIBING:
-                    found.pop()
-            found.append((range(first, stop), category))
+                    mentioned.pop()
+            mentioned.append((range(first, stop), category))
         start = max(stop, start + 1)
-    return found
+    return mentioned
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,9 @@
-"""The small words of English, and the forms of its nouns."""
+"""The small words of English, and the forms of its nouns.
+
+`singular`, `plurals` and `forms` ask the inflect library. `plural`, `stems` and `takes_an` do not:
+every plain caption needs them, and inflect takes a second to import. A model that copies was also
+trained on their very answers, so other answers would change what it writes.
+"""
 
 import re
 from collections import Counter
@@ -72,14 +77,14 @@ def _inflector() -> Any:
 
 @cache
 def singular(word: str) -> str:
-    """It does not know which words are nouns, so "grass" is kept only by the way back."""
+    """inflect takes any word for a plural noun, so its answer must lead back to the word."""
     engine = _inflector()
     one = word.isalpha() and not word.endswith("ss") and engine.singular_noun(word)
     return one if one and word in plurals(one) else word
 
 
 def plural(name: str) -> str:
-    """By the regular rules alone, which spares captioning the second that inflect takes to load."""
+    """By the regular rules alone."""
     if name.endswith(("fish", "deer", "sheep", "moose", "bison")) or re.search("[^suai]s$", name):
         return name
     for ending, many in ENDINGS:
@@ -99,8 +104,8 @@ def forms(word: str) -> set[str]:
     if word in FUNCTION_WORDS:
         return {word}
     plain = {word, singular(word)}
-    plain |= {plural for each in plain for plural in plurals(each)} - FUNCTION_WORDS
-    return plain | {f"{each}'s" for each in plain}
+    plain |= {plural for form in plain for plural in plurals(form)} - FUNCTION_WORDS
+    return plain | {f"{form}'s" for form in plain}
 
 
 def takes_an(word: str) -> bool:
@@ -129,5 +134,5 @@ def used_as_nouns(captions: Iterable[Sequence[str]]) -> set[str]:
         opened[second] += count * (first in DETERMINERS or first == "of")
         ends = not second or second.endswith("ing") or second in FUNCTION_WORDS
         closed[first] += count * (ends and second != "and")
-    found = {w for w, n in uses.items() if opened[w] >= OPENED * n and closed[w] >= CLOSED * n}
-    return found - FUNCTION_WORDS - NO_THING - {""}
+    likely = {w for w, n in uses.items() if opened[w] >= OPENED * n and closed[w] >= CLOSED * n}
+    return likely - FUNCTION_WORDS - NO_THING - {""}

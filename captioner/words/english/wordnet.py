@@ -1,4 +1,8 @@
-"""The names of visible things, from WordNet's database files (Miller 1995)."""
+"""The names of visible things, from WordNet's database files (Miller 1995).
+
+NLTK's reader cannot open Debian's /usr/share/wordnet, which has no `lexnames` or `index.sense`, and
+it wants NLTK's own copy of WordNet beside any other. So the two files of nouns are read here.
+"""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -12,6 +16,7 @@ from captioner.words.splitting import folded_words
 ANIMAL, ARTIFACT, BODY, FOOD, LANDSCAPE, PERSON, PLANT, SUBSTANCE = 5, 6, 8, 13, 17, 18, 20, 27
 NAMED = (ANIMAL, ARTIFACT, FOOD, LANDSCAPE, PLANT)
 GENERAL = 3  # the few nouns at the top, such as "animal" and "person"
+TOPMOST = ("animal", "plant", "food", "person")  # of those, the ones that captions use
 UNSEEN = {"taxonomic group", "drug", "microorganism", "biological group", "agent", "particle"}
 # Of people we name only what they do, which their dress or their tools may show.
 ROLES = {"skilled worker", "athlete", "musician", "astronaut", "photographer", "diver"}
@@ -23,6 +28,14 @@ class Sense(NamedTuple):
     words: list[str]
     parent: str  # where the sense that it is a kind of stands in the file; "" at the top
     plain: bool  # it is not slang, a slur, a trade name or one named individual
+
+    @property
+    def name(self) -> str:
+        return self.words[0]
+
+    @property
+    def is_topmost(self) -> bool:
+        return self.file == GENERAL and self.name in TOPMOST
 
 
 class WordNet:
@@ -55,19 +68,19 @@ class WordNet:
 
         A sense gives its first name, and any other that is among the `common` words.
         """
-        found = {}
+        names = {}
         for word, senses in self.nouns.items():
-            own, spelt = [*filter(self._is_named, senses[:3])], folded_words(word)
-            if not own or " ".join(spelt) != word or len(spelt) > MOST_WORDS or len(word) < 3:
+            things, spelt = [*filter(self._is_named, senses[:3])], folded_words(word)
+            if not things or " ".join(spelt) != word or len(spelt) > MOST_WORDS or len(word) < 3:
                 continue
             # Thousands of plants have a name of several words, which few people would know.
-            obscure = len(spelt) > 1 and own[0].file in (PLANT, PERSON)
-            if word in common or (word == own[0].words[0] and not obscure):
-                found[word] = own
-        return found
+            obscure = len(spelt) > 1 and things[0].file in (PLANT, PERSON)
+            if word in common or (word == things[0].name and not obscure):
+                names[word] = things
+        return names
 
     def _is_named(self, sense: Sense) -> bool:
-        above = {kind.words[0] for kind in self.kinds(sense)}
+        above = {kind.name for kind in self.kinds(sense)}
         seen = sense.file in NAMED or (sense.file == PERSON and bool(above & ROLES))
         return seen and sense.plain and "physical entity" in above and not above & UNSEEN
 
