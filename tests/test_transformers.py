@@ -10,10 +10,10 @@ from captioner import Captioner
 from captioner.config import EncoderConfig
 from captioner.encoders import table
 from captioner.encoders.loading import load_encoder
-from captioner.encoders.parts import VISION
 from captioner.encoders.table import make_encoder
+from captioner.encoders.tower_download import VISION
 from captioner.encoders.towers import Layout, VisionTower
-from captioner.encoders.weights import tower
+from captioner.encoders.weights import tower_of
 from captioner.errors import CaptionerError, UsageError
 from captioner.formats.checkpoint import Checkpoint
 
@@ -39,7 +39,7 @@ def test_our_vision_tower_is_the_librarys_at_its_own_size_and_at_others(size):
     for parameter in theirs.parameters():
         torch.nn.init.normal_(parameter, std=0.5)  # so that every bias and norm matters
     ours = VisionTower(Layout(width=12, layers=3, heads=2, patch=4, side=3)).eval()
-    ours.load_state_dict(tower(theirs.state_dict(), VISION))
+    ours.load_state_dict(tower_of(theirs.state_dict(), VISION))
 
     images = torch.randn(2, 3, size, size)
     expected = theirs(images, output_hidden_states=True, interpolate_pos_encoding=True)
@@ -64,8 +64,8 @@ def test_features_are_the_librarys_tokens_in_two_by_two_blocks_then_its_pooled_o
     blocks = output.last_hidden_state[0, -side * side :].view(side // 2, 2, side // 2, 2, -1)
     expected = torch.cat([blocks.mean((1, 3)).flatten(0, 1), output.pooler_output])
 
-    (found,) = make_encoder(EncoderConfig(name, grid=side // 2))(PIXELS).values
-    assert (found - expected).norm() < 1e-3 * expected.norm()
+    (features,) = make_encoder(EncoderConfig(name, grid=side // 2))(PIXELS).values
+    assert (features - expected).norm() < 1e-3 * expected.norm()
 
 
 @downloads

@@ -1,6 +1,5 @@
 """What every photo encoder does: bytes in, a grid of features out."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
@@ -11,13 +10,11 @@ from captioner.config import EncoderConfig
 from captioner.devices import to_arrays
 from captioner.encoders.features import Features
 from captioner.encoders.table import Origin
-from captioner.encoders.weights import load_into, read_weights
+from captioner.encoders.weights import Weights, load_into, read_weights
 from captioner.errors import CaptionerError, UsageError, cause
 from captioner.formats.tensors import weights_hash
 
 MAX_GRID = 32
-
-Weights = Mapping[str, Tensor]
 
 
 class Encoder(nn.Module):
@@ -38,10 +35,10 @@ class Encoder(nn.Module):
         """The places at which `encoder.stage` can cut the network off."""
         return 1
 
-    def build(self, given: Weights | None) -> Weights:
-        """Set `trunk`, from the given weights or the pretrained. Returns those that it holds."""
+    def build(self, weights: Weights | None) -> Weights:
+        """Set `trunk`, from these weights or else the pretrained. Returns those that it holds."""
         self.trunk = self.network()
-        return load_into(self.trunk, given or self.trunk.state_dict(), self.config)
+        return load_into(self.trunk, weights or self.trunk.state_dict(), self.config)
 
     def freeze(self, stages: int) -> None:
         """Keep the first stages out of fine-tuning."""
@@ -85,7 +82,7 @@ class Encoder(nn.Module):
                 raise UsageError(
                     f"train.frozen_stages is {frozen_stages}: that leaves none to tune"
                 )
-        self.register_buffer("colours", 255 * torch.tensor([self.mean, self.std]), False)
+        self.register_buffer("colours", 255 * torch.tensor([self.mean, self.std]), persistent=False)
         self.eval()
         self.width, rows, columns = self.map_shape()
         self.grid = self._checked_grid(rows, columns)
@@ -101,7 +98,7 @@ class Encoder(nn.Module):
 
     def thawed(self, frozen_stages: int) -> Self:
         """A copy to fine-tune."""
-        weights = {name: value.clone() for name, value in self.weights.items()}
+        weights = {name: tensor.clone() for name, tensor in self.weights.items()}
         return type(self)(self.config, self.origin, weights, frozen_stages)
 
     def frozen(self) -> Self:
@@ -118,7 +115,8 @@ class Encoder(nn.Module):
 
     def identity(self) -> dict[str, Any]:
         """All that decides the features on any machine. Checkpoints record it."""
-        config, colours = self.config, {"mean": self.mean, "std": self.std}
+        config = self.config
+        colours = {"mean": self.mean, "std": self.std}
         return {
             "name": config.name,
             "stage": self.stage,

@@ -5,13 +5,15 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.error import HTTPError, URLError
 
-from captioner.errors import CaptionerError, cause
+import huggingface_hub as hub
+import torch
+from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
+from torch import Tensor
 
-if TYPE_CHECKING:
-    from torch import Tensor
+from captioner.errors import CaptionerError, cause
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,6 @@ FULL = (errno.ENOSPC, errno.EDQUOT)
 
 def hub_file(name: str, repository: str, revision: str, file: str = HUB_WEIGHTS) -> Path:
     """From the cache, which asks no server and so works offline, or else from Hugging Face."""
-    import huggingface_hub as hub
 
     def fetch() -> Path:
         if cached := cached_file(repository, revision, file):
@@ -44,27 +45,27 @@ def hub_file(name: str, repository: str, revision: str, file: str = HUB_WEIGHTS)
 
 
 def cached_file(repository: str, revision: str, file: str = HUB_WEIGHTS) -> Path | None:
-    import huggingface_hub as hub
-
-    found = hub.try_to_load_from_cache(repository, file, None, revision)
-    return Path(found) if isinstance(found, str) else None
+    path = hub.try_to_load_from_cache(repository, file, revision=revision)
+    return Path(path) if isinstance(path, str) else None
 
 
 def public_url(repository: str, revision: str, file: str = HUB_WEIGHTS) -> str:
     return f"https://huggingface.co/{repository}/resolve/{revision}/{file}"
 
 
-def torch_hub_weights(name: str, url: str) -> Mapping[str, "Tensor"]:
-    import torch
-
-    def fetch() -> Mapping[str, "Tensor"]:
+def torch_hub_weights(name: str, url: str) -> Mapping[str, Tensor]:
+    def fetch() -> Mapping[str, Tensor]:
         return torch.hub.load_state_dict_from_url(url, check_hash=True, weights_only=True)
 
     return fetched(fetch, name, url, "TORCH_HOME")
 
 
 def fetched(fetch: Callable[[], T], name: str, url: str, cache_variable: str) -> T:
-    """The libraries try some requests again, but not all: not the download itself after a 503."""
+    """Call `fetch` again while the server is busy, and turn any other failure into one line.
+
+    torch.hub never asks twice, and the hub's client gives up a transfer after a 503. Its patience
+    with a first request would cost a user who has no network 23 seconds, and has no upper limit.
+    """
     pauses = list(PAUSES)
     while True:
         try:
@@ -82,8 +83,6 @@ def fetched(fetch: Callable[[], T], name: str, url: str, cache_variable: str) ->
 
 def _asked_pause(headers: Any) -> int:
     """Hugging Face sends `RateLimit` with every answer, so it counts once no request is left."""
-    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
-
     if (limit := parse_ratelimit_headers(headers)) and not limit.remaining:
         return min(limit.reset_in_seconds, HUB_WINDOW)
     asked = headers.get("Retry-After", "")
@@ -121,8 +120,7 @@ def _failure(error: Exception, status: int, name: str, url: str, cache_variable:
         )
     else:
         reason = f"{_first_cause(error).rstrip('.')}; mend that or go online and run this again"
-    advice = f", or fetch {url} elsewhere and pass it as --encoder-weights FILE"
-    return (
-        f"{what} are not cached and could not be downloaded: "
-        f"{reason}{advice if is_weights else f' ({url})'}"
-    )
+    failure = f"{what} are not cached and could not be downloaded: {reason}"
+    if is_weights:
+        return f"{failure}, or fetch {url} elsewhere and pass it as --encoder-weights FILE"
+    return f"{failure} ({url})"

@@ -14,10 +14,10 @@ import transformers
 from torch import Tensor, nn
 
 from captioner.devices import has_bfloat16
-from captioner.encoders.base import Encoder, Weights
+from captioner.encoders.base import Encoder
 from captioner.encoders.downloads import hub_file
-from captioner.encoders.parts import VISION
-from captioner.encoders.weights import misfit, read_weights, tower
+from captioner.encoders.tower_download import VISION
+from captioner.encoders.weights import Weights, misfit, read_weights, tower_of
 from captioner.errors import UsageError
 
 CPU_BATCH = 16
@@ -54,14 +54,14 @@ class HuggingFace(Encoder):
     def stage_count(self) -> int:
         return self.layout.num_hidden_layers if self.is_plain_vit else 1
 
-    def build(self, given: Weights | None) -> Weights:
+    def build(self, weights: Weights | None) -> Weights:
         name, origin = self.config.name, self.origin
         if self.is_plain_vit and self.config.size % (patch := self.layout.patch_size):
             # The last rows and columns of pixels would go unseen.
             raise UsageError(f"encoder.size must be a multiple of {patch} for {name}")
         self.read_colours()
-        given = given or read_weights(hub_file(name, origin.model, origin.revision))
-        weights = {key: value.float() for key, value in tower(given, VISION).items()}
+        weights = weights or read_weights(hub_file(name, origin.model, origin.revision))
+        weights = {key: tensor.float() for key, tensor in tower_of(weights, VISION).items()}
         kind: Any = transformers.MODEL_MAPPING[type(self.layout)]
         with _quietly():  # the library's loader, as it knows the names in the files of any version
             self.trunk, report = kind.from_pretrained(
@@ -83,9 +83,11 @@ class HuggingFace(Encoder):
     def freeze(self, stages: int) -> None:
         if not self.is_plain_vit:
             return super().freeze(stages)
-        layers = next(part for part in self.trunk.modules() if isinstance(part, nn.ModuleList))
-        for part in (self.trunk.embeddings, layers[:stages]):
-            part.requires_grad_(False)
+        layers = next(
+            module for module in self.trunk.modules() if isinstance(module, nn.ModuleList)
+        )
+        self.trunk.embeddings.requires_grad_(False)
+        layers[:stages].requires_grad_(False)
 
     def working_dtype(self) -> torch.dtype:
         """bfloat16 is several times faster on a CPU. Weights that were rounded to it stay so."""
@@ -96,8 +98,8 @@ class HuggingFace(Encoder):
         if self.working_dtype() == torch.bfloat16:
             self.trunk.bfloat16()
         run = self._patches if self.is_plain_vit else self._last_map
-        parts = images.split(CPU_BATCH) if images.is_cpu else [images]
-        maps, pooled = zip(*(run(part.to(self.trunk.dtype)) for part in parts), strict=True)
+        batches = images.split(CPU_BATCH) if images.is_cpu else [images]
+        maps, pooled = zip(*(run(batch.to(self.trunk.dtype)) for batch in batches), strict=True)
         return torch.cat(maps).float(), torch.cat(pooled).float()
 
     def _patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,20 +116,19 @@ class HuggingFace(Encoder):
         return output.last_hidden_state, output.pooler_output.flatten(1)
 
 
-class Listed(HuggingFace):
-    """A transformer whose settings we hold, so that its weights are all that it needs."""
+class Dinov2(HuggingFace):
+    """We hold its settings, so its weights are all that it needs."""
+
+    @cached_property
+    def layout(self) -> Any:
+        return transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
 
     def read_colours(self) -> None:
         pass
 
     def map_shape(self) -> tuple[int, ...]:
-        return self.layout.hidden_size, *[self.config.size // self.layout.patch_size] * 2
-
-
-class Dinov2(Listed):
-    @cached_property
-    def layout(self) -> Any:
-        return transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+        side = self.config.size // self.layout.patch_size
+        return self.layout.hidden_size, side, side
 
 
 @contextmanager

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from captioner.devices import has_bfloat16
-from captioner.encoders.base import Encoder, Weights
-from captioner.encoders.parts import VISION
+from captioner.encoders.base import Encoder
+from captioner.encoders.tower_download import VISION
 from captioner.encoders.towers import Layout, VisionTower
-from captioner.encoders.weights import load_into, read_part, tower
+from captioner.encoders.weights import Weights, load_into, read_tower, tower_of
 from captioner.errors import UsageError
 
 CPU_BATCH = 8
@@ -24,21 +24,22 @@ class Siglip(Encoder):
     def stage_count(self) -> int:
         return self.layout.layers
 
-    def build(self, given: Weights | None) -> Weights:
+    def build(self, weights: Weights | None) -> Weights:
         name, origin = self.config.name, self.origin
         if self.config.size % self.layout.patch:  # the last pixels would go unseen
             raise UsageError(f"encoder.size must be a multiple of {self.layout.patch} for {name}")
-        own = tower(given, VISION) if given else read_part(name, origin, VISION)
+        weights = tower_of(weights, VISION) if weights else read_tower(name, origin, VISION)
         with torch.device("meta"):
             self.trunk = VisionTower(self.layout)
-        return load_into(self.trunk, own, self.config, "Hugging Face's")
+        return load_into(self.trunk, weights, self.config, "Hugging Face's")
 
     def freeze(self, stages: int) -> None:
-        for part in (self.trunk.embeddings, self.trunk.encoder.layers[:stages]):
-            part.requires_grad_(False)
+        self.trunk.embeddings.requires_grad_(False)
+        self.trunk.encoder.layers[:stages].requires_grad_(False)
 
     def map_shape(self) -> tuple[int, ...]:
-        return self.layout.width, *[self.config.size // self.layout.patch] * 2
+        side = self.config.size // self.layout.patch
+        return self.layout.width, side, side
 
     def working_dtype(self) -> torch.dtype:
         """bfloat16 is several times faster on a CPU. Weights that were rounded to it stay so."""
@@ -56,7 +57,7 @@ class Siglip(Encoder):
     def maps(self, images: Tensor, kept: Tensor | None = None) -> tuple[Tensor, Tensor]:
         dtype = self.working_dtype()
         self.trunk.to(dtype)
-        parts = images.split(CPU_BATCH) if images.is_cpu and len(images) > 1 else [images]
-        found = (self.trunk(part.to(dtype), self.stage, kept) for part in parts)
-        patches, pooled = (torch.cat(own).float() for own in zip(*found, strict=True))
+        batches = images.split(CPU_BATCH) if images.is_cpu and len(images) > 1 else [images]
+        outputs = [self.trunk(batch.to(dtype), self.stage, kept) for batch in batches]
+        patches, pooled = (torch.cat(pieces).float() for pieces in zip(*outputs, strict=True))
         return patches.transpose(1, 2).unflatten(2, self.map_shape()[1:]), pooled

@@ -84,8 +84,9 @@ def register_encoder(name: str, encoder: str | type) -> None:
 def find_encoder(name: str) -> Origin:
     if name in ENCODERS:
         return ENCODERS[name]
-    if (parts := _BY_NAME.fullmatch(name)) and parts[1] in LIBRARIES:
-        return LIBRARIES[parts[1]]._replace(model=parts[2], revision=parts[3] or "main")
+    if (match := _BY_NAME.fullmatch(name)) and match[1] in LIBRARIES:
+        library, model, revision = match.groups(default="main")
+        return LIBRARIES[library]._replace(model=model, revision=revision)
     allowed = f"{', '.join(ENCODERS)}, hf:OWNER/MODEL or timm:MODEL"
     raise UsageError(f"encoder.name must be one of {allowed}, not {name!r}")
 

@@ -21,10 +21,10 @@ from tqdm import tqdm
 from captioner.config import EncoderConfig
 from captioner.devices import has_bfloat16
 from captioner.encoders.downloads import hub_file
-from captioner.encoders.parts import TEXT
 from captioner.encoders.table import ENCODERS, find_encoder
+from captioner.encoders.tower_download import TEXT
 from captioner.encoders.towers import Layout, TextTower
-from captioner.encoders.weights import load_into, read_part
+from captioner.encoders.weights import load_into, read_tower
 from captioner.errors import CaptionerError, UsageError, cause, missing_extra
 from captioner.files import cache_root
 
@@ -53,21 +53,23 @@ class WordEncoder:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(path, timeout=60)) as cache:
-                return self._through(cache, words)
+                return self._cached(cache, words)
         except (OSError, sqlite3.Error) as error:
             raise CaptionerError(f"{path}: cannot keep embeddings ({cause(error)})") from None
 
-    def _through(self, cache: sqlite3.Connection, words: Sequence[str]) -> np.ndarray:
+    def _cached(self, cache: sqlite3.Connection, words: Sequence[str]) -> np.ndarray:
         cache.execute("CREATE TABLE IF NOT EXISTS words (word TEXT PRIMARY KEY, vector BLOB)")
         known = dict(cache.execute("SELECT word, vector FROM words"))
         new = [word for word in dict.fromkeys(words) if word not in known]
         for first in tqdm(range(0, len(new), BATCH), "embedding words", leave=False, disable=None):
             batch = new[first : first + BATCH]
-            found = dict(zip(batch, map(np.ndarray.tobytes, self.embed(batch)), strict=True))
+            vectors = dict(zip(batch, map(np.ndarray.tobytes, self.embed(batch)), strict=True))
             with cache:
-                cache.executemany("INSERT OR REPLACE INTO words VALUES (?, ?)", found.items())
-            known |= found
-        return np.stack([np.frombuffer(known[word], np.float16) for word in words]).astype("f")
+                cache.executemany("INSERT OR REPLACE INTO words VALUES (?, ?)", vectors.items())
+            known |= vectors
+        return np.stack([np.frombuffer(known[word], np.float16) for word in words]).astype(
+            np.float32
+        )
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -88,10 +90,10 @@ class WordEncoder:
     @cached_property
     def tower(self) -> TextTower:
         size = self.tokenizer.get_vocab_size()
-        given = read_part(self.name, self.origin, TEXT)
+        weights = read_tower(self.name, self.origin, TEXT)
         with torch.device("meta"):
             tower = TextTower(Layout(), size)
-        load_into(tower, given, EncoderConfig(self.name), "the text tower of")
+        load_into(tower, weights, EncoderConfig(self.name), "the text tower of")
         if has_bfloat16(torch.device("cpu")):  # once, and not by autocast at each call
             for layer in tower.modules():
                 if isinstance(layer, nn.Linear):
@@ -108,21 +110,24 @@ class WordEncoder:
         return F.normalize(vectors.float(), dim=1).half().numpy()
 
     def _tokens(self, words: Sequence[str]) -> tuple[Tensor, Tensor]:
-        encoded = self.tokenizer.encode_batch([*words])
-        long = [sum(each.attention_mask) > SHORT for each in encoded]
-        return torch.tensor([each.ids for each in encoded]), torch.tensor(long)
+        """Their padded ids, (N, T), and which of them are long, (N,)."""
+        texts = self.tokenizer.encode_batch([*words])
+        long = [sum(text.attention_mask) > SHORT for text in texts]
+        return torch.tensor([text.ids for text in texts]), torch.tensor(long)
 
     @cached_property
     def _trial(self) -> tuple[Tensor, list[Tensor]]:
         """The moving positions, in order, and the others' mean after each block."""
-        states = [*self.tower.encoder(self.tower.embeddings(self._tokens(TRIALS.split(","))[0]))]
-        spread = sum(F.layer_norm(x, x.shape[2:]).var(0).mean(1) for x in states[:-1])
+        tokens, _ = self._tokens(TRIALS.split(","))
+        *states, _ = self.tower.encoder(self.tower.embeddings(tokens))  # no block reads the last
+        spread = sum(F.layer_norm(x, x.shape[2:]).var(0).mean(1) for x in states)
         order = torch.as_tensor(spread)[:-1].argsort(descending=True)
         moving = torch.cat([order[: MOVING - 1], torch.tensor([len(order)])])  # the last is read
-        return moving, [x[:, order[MOVING - 1 :]].mean(0, keepdim=True) for x in states[:-1]]
+        return moving, [x[:, order[MOVING - 1 :]].mean(0, keepdim=True) for x in states]
 
     def _short(self, tokens: Tensor) -> Tensor:
-        (moving, still), (first, *blocks) = self._trial, self.tower.encoder.layers
+        moving, still = self._trial
+        first, *blocks = self.tower.encoder.layers
         x = self.tower.embeddings(tokens)
         rest = torch.ones(x.shape[1], dtype=torch.bool).index_fill(0, moving, False)
         x = first(x[:, moving], x[:, rest])

@@ -6,9 +6,9 @@ from typing import Any
 import timm
 from torch import Tensor
 
-from captioner.encoders.base import Encoder, Weights
+from captioner.encoders.base import Encoder
 from captioner.encoders.downloads import hub_file
-from captioner.encoders.weights import load_into, read_weights
+from captioner.encoders.weights import Weights, load_into, read_weights
 from captioner.errors import UsageError, cause
 
 
@@ -29,13 +29,15 @@ class Timm(Encoder):
     def stage_count(self) -> int:
         return len(self.blank.feature_info)
 
-    def build(self, given: Weights | None) -> Weights:
-        self.trunk, name, settings = self.blank, self.config.name, self.blank.pretrained_cfg
+    def build(self, weights: Weights | None) -> Weights:
+        self.trunk = self.blank
+        name, settings = self.config.name, self.trunk.pretrained_cfg
         self.mean, self.std = tuple(settings["mean"]), tuple(settings["std"])
-        if not (given or settings.get("hf_hub_id")):
-            raise UsageError(f"{name}: timm has no weights for it; give --encoder-weights FILE")
-        given = given or read_weights(hub_file(name, settings["hf_hub_id"], self.origin.revision))
-        return load_into(self.trunk, given, self.config, "timm's")
+        if not weights:
+            if not (repository := settings.get("hf_hub_id")):
+                raise UsageError(f"{name}: timm has no weights for it; give --encoder-weights FILE")
+            weights = read_weights(hub_file(name, repository, self.origin.revision))
+        return load_into(self.trunk, weights, self.config, "timm's")
 
     def maps(self, images: Tensor) -> tuple[Tensor, None]:
         index = self.stage - 1 - self.stage_count()  # from the end, where timm's two lists agree

@@ -41,9 +41,13 @@ class Attention(nn.Module):
         if shared is not None:
             keys = torch.cat([keys, self.k_proj(shared).expand(len(tokens), -1, -1)], 1)
             values = torch.cat([values, self.v_proj(shared).expand(len(tokens), -1, -1)], 1)
-        by_head = (x.unflatten(2, (self.heads, -1)) for x in (self.q_proj(tokens), keys, values))
-        mixed = F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in by_head))
+        queries, keys, values = map(self._by_head, (self.q_proj(tokens), keys, values))
+        mixed = F.scaled_dot_product_attention(queries, keys, values)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        """From (N, T, C) to (N, heads, T, C / heads)."""
+        return x.unflatten(2, (self.heads, -1)).transpose(1, 2)
 
 
 class MLP(nn.Module):
@@ -87,10 +91,10 @@ class Patches(nn.Module):
 
     def places(self, side: int) -> Tensor:
         """The positions' embeddings, stretched to a grid of that side: (side², C)."""
-        own = self.position_embedding.weight
+        learnt = self.position_embedding.weight
         if side == self.side:
-            return own
-        grid = own.T.unflatten(1, (self.side, self.side))[None]
+            return learnt
+        grid = learnt.T.unflatten(1, (self.side, self.side))[None]
         return F.interpolate(grid, side, mode="bicubic")[0].flatten(1).T
 
     def forward(self, images: Tensor) -> Tensor:

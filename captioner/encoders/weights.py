@@ -8,9 +8,11 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from captioner.config import EncoderConfig
-from captioner.encoders.parts import hub_part
 from captioner.encoders.table import Origin
+from captioner.encoders.tower_download import HubTower
 from captioner.errors import CaptionerError, cause
+
+Weights = Mapping[str, Tensor]
 
 
 class _Stored(Mapping[str, Tensor]):
@@ -32,7 +34,7 @@ class _Stored(Mapping[str, Tensor]):
         return len(self._names)
 
 
-def read_weights(file: str | Path) -> Mapping[str, Tensor]:
+def read_weights(file: str | Path) -> Weights:
     """Under their library's key names. With no file there are none."""
     try:
         if Path(file).suffix == ".safetensors":
@@ -44,29 +46,31 @@ def read_weights(file: str | Path) -> Mapping[str, Tensor]:
         raise CaptionerError(f"{file}: not a .safetensors or .pth file of weights") from error
 
 
-def read_part(name: str, origin: Origin, prefix: str) -> Mapping[str, Tensor]:
+def read_tower(name: str, origin: Origin, prefix: str) -> Weights:
     """One tower of a pretrained model, downloaded alone. The names lose their `prefix`."""
-    return tower(read_weights(hub_part(name, origin.model, origin.revision, prefix)), prefix)
+    file = HubTower(name, origin.model, origin.revision, prefix).file()
+    return tower_of(read_weights(file), prefix)
 
 
-def tower(weights: Mapping[str, Tensor], prefix: str) -> Mapping[str, Tensor]:
+def tower_of(weights: Weights, prefix: str) -> Weights:
     """Those under `prefix`, without it. If there are none, these are the tower's already."""
-    own = {key.removeprefix(prefix): weights[key] for key in weights if key.startswith(prefix)}
-    return own or weights
+    tower = {key.removeprefix(prefix): weights[key] for key in weights if key.startswith(prefix)}
+    return tower or weights
 
 
 def load_into(
-    network: nn.Module, given: Mapping[str, Tensor], config: EncoderConfig, maker: str = "this"
+    network: nn.Module, source: Weights, config: EncoderConfig, maker: str = "this"
 ) -> dict[str, Tensor]:
     """Give the network its weights, and return them. Others, as a classifier's, are spare."""
-    own = network.state_dict()
-    wanted = {name: blank for name, blank in own.items() if blank.is_floating_point()}
+    blanks = network.state_dict()
+    wanted = {name: blank for name, blank in blanks.items() if blank.is_floating_point()}
     for name, blank in wanted.items():
-        if getattr(given.get(name), "shape", None) != blank.shape:
+        if getattr(source.get(name), "shape", None) != blank.shape:
             raise misfit(config, maker, name)
-    weights = {name: given[name].float() for name in wanted}
-    counters = {k: torch.tensor(0) for k, v in own.items() if k not in wanted and v.is_meta}
-    network.load_state_dict(own | weights | counters, assign=True)
+    weights = {name: source[name].float() for name in wanted}
+    # Batch norm's counters are no weights, but on the meta device they too need a value.
+    counters = {name: torch.tensor(0) for name in blanks.keys() - wanted if blanks[name].is_meta}
+    network.load_state_dict(blanks | weights | counters, assign=True)
     return weights
 
 

@@ -4,19 +4,17 @@ import re
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
-import huggingface_hub
 import pytest
 import safetensors.torch
 import torch
-from huggingface_hub import constants
-from test_downloads import COMMIT, hub  # noqa: F401
+from huggingface_hub import constants, scan_cache_dir
+from test_downloads import COMMIT, Handler, hub  # noqa: F401
 
-from captioner.encoders import downloads, parts
+from captioner.encoders import downloads, tower_download
 from captioner.encoders.table import Origin
-from captioner.encoders.weights import read_part
+from captioner.encoders.weights import read_tower
 from captioner.errors import CaptionerError
 
 # The file is in order of precision and then of name, so the text tower splits the other in two.
@@ -25,49 +23,51 @@ WHOLE = safetensors.torch.save(
     {f"vision.{name}": value for name, value in VISION.items()} | {"text.a": torch.ones(50_000)}
 )
 DATA = b"".join(value.numpy().tobytes() for value in VISION.values())
+CUT = 1001  # bytes that arrive before a connection breaks
 
 
-class Ranges(BaseHTTPRequestHandler):
+class Ranges(Handler):
     """Each of the server's `faults` spoils one answer that holds tensors."""
 
     def do_GET(self):
         server = self.server
+        if not server.ranges:
+            return super().do_GET()
         first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
         fault = server.faults.pop(0) if first > 8 and server.faults else None
-        body = server.content[first : last + 1] if server.ranges else server.content
+        body = server.content[first : last + 1]
         if isinstance(fault, int):
             return self.send_error(fault)
-        self.send_response(206 if server.ranges else 200)
-        if server.ranges:
-            self.send_header("Content-Range", f"bytes {first}-{last}/{len(server.content)}")
+        self.send_response(206)
+        self.send_header("Content-Range", f"bytes {first}-{last}/{len(server.content)}")
         self.send_header("Content-Length", len(body))
         self.end_headers()
-        body = {"cut": body[:1001], "dead": b"", "wrong": bytes(len(body))}.get(fault, body)
+        body = {"cut": body[:CUT], "dead": b"", "wrong": bytes(len(body))}.get(fault, body)
         server.sent += len(body) * (first > 8)
         server.requests += 1
         self.wfile.write(body)
 
-    def log_message(self, *_):
-        pass
-
 
 @pytest.fixture
 def server(hub, monkeypatch):  # noqa: F811
-    hub.plain, hub.RequestHandlerClass = hub.RequestHandlerClass, Ranges
+    hub.RequestHandlerClass = Ranges
     hub.content, hub.ranges, hub.faults, hub.sent = WHOLE, True, [], 0
     hub.handle_error = lambda *_: None  # we hang up on a server that sends too much
-    monkeypatch.setattr(parts, "time", SimpleNamespace(sleep=hub.pauses.append))
-    monkeypatch.setitem(parts.CHECKSUMS, (COMMIT, "vision."), zlib.crc32(DATA))
+    for module in ("file_download", "utils._http"):
+        clock = SimpleNamespace(sleep=hub.pauses.append)
+        monkeypatch.setattr(f"huggingface_hub.{module}.time", clock)
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", CUT)  # or a cut would lose all of it
+    monkeypatch.setitem(tower_download.CHECKSUMS, (COMMIT, "vision."), zlib.crc32(DATA))
     return hub
 
 
 def fetch(prefix="vision."):
-    return parts.hub_part("net", "some/net", COMMIT, prefix)
+    return tower_download.HubTower("net", "some/net", COMMIT, prefix).file()
 
 
 def check():
-    found = read_part("net", Origin("", "some/net", COMMIT), "vision.")
-    torch.testing.assert_close(found, VISION, rtol=0, atol=0)
+    weights = read_tower("net", Origin("", "some/net", COMMIT), "vision.")
+    torch.testing.assert_close(weights, VISION, rtol=0, atol=0)
 
 
 def test_only_the_tower_is_sent_and_only_once(server):
@@ -75,7 +75,23 @@ def test_only_the_tower_is_sent_and_only_once(server):
     assert (server.sent, len(safetensors.torch.load_file(fetch()))) == (len(DATA), 3)
     server.requests = 0
     check()
-    assert (server.requests, huggingface_hub.scan_cache_dir().warnings) == (0, [])
+    assert (server.requests, scan_cache_dir(constants.HF_HUB_CACHE).warnings) == (0, [])
+
+
+def test_the_hubs_tools_list_the_tower_and_delete_it(server):
+    path = fetch()
+    cache = scan_cache_dir(constants.HF_HUB_CACHE)
+    assert cache.size_on_disk == path.stat().st_size
+    cache.delete_revisions(COMMIT).execute()
+    assert not path.exists()
+
+
+def test_a_tower_in_an_older_caches_place_serves_offline(server, tmp_path, monkeypatch):
+    older = tmp_path / "cache/models--some--net/captioner" / COMMIT / "vision.safetensors"
+    older.parent.mkdir(parents=True)
+    fetch().rename(older)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    check()
 
 
 def test_a_server_that_ignores_ranges_gives_the_same(server):
@@ -122,17 +138,17 @@ def test_wrong_bytes_from_the_server_are_never_kept(server):
 
 
 def test_two_at_once_share_one_download(server, monkeypatch):
-    both, plan = threading.Barrier(2, timeout=20), parts._plan
-    monkeypatch.setattr(parts, "_plan", lambda *args: (plan(*args), both.wait())[0])
+    both, plan = threading.Barrier(2, timeout=20), tower_download._plan
+    monkeypatch.setattr(tower_download, "_plan", lambda *args: (plan(*args), both.wait())[0])
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(fetch, ["vision."] * 2)
     assert (first, server.sent) == (second, len(DATA))
 
 
 def test_the_whole_file_in_the_cache_serves_unless_it_is_damaged(server):
-    server.RequestHandlerClass = server.plain
+    server.ranges = False
     whole = downloads.hub_file("net", "some/net", COMMIT)
-    server.RequestHandlerClass, server.requests = Ranges, 0
+    server.ranges, server.requests = True, 0
     check()
     assert server.requests == 0
     whole.write_bytes(WHOLE[:-1])
