@@ -23,20 +23,21 @@ def has_bfloat16(device: torch.device) -> bool:
 def choose_device(name: str) -> torch.device:
     """`auto` takes CUDA or MPS where there is one that works; other names are torch's."""
     if name != "auto":
-        return _tried(name)
-    found = torch.accelerator.current_accelerator(check_available=True)
-    if not (found and found.type in ("cuda", "mps")):
+        return _working(name)
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if not (accelerator and accelerator.type in ("cuda", "mps")):
         return torch.device("cpu")
     try:
         if "LOCAL_RANK" not in os.environ:  # torchrun's ranks must all make the same choice
-            _tried(found.type)
+            _working(accelerator.type)
     except UsageError as error:  # a GPU that is full, or that this build of torch has no code for
         log.warning("%s; using the CPU", error)
         return torch.device("cpu")
-    return found
+    return accelerator
 
 
-def _tried(name: str) -> torch.device:
+def _working(name: str) -> torch.device:
+    """The device of that name, once it has done a sum."""
     try:
         return torch.zeros(1).to(name).add(1).cpu().to(name).device
     except Exception as error:  # torch has a different one for each missing backend
@@ -63,8 +64,8 @@ def restore_random_state(tensors: Mapping[str, Tensor], device: torch.device) ->
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
     """As our files hold them. Those on the CPU are not copied."""
-    return {name: value.numpy(force=True) for name, value in tensors.items()}
+    return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
 
 
 def to_tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(value) for name, value in arrays.items()}
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -22,8 +22,8 @@ def thirds(factor=2.0):
     """Graphs that slice as attention does, which ONNX Runtime fuses into one node for each."""
     writer, x = Writer(), "in_0"
     for _ in range(2):
-        parts = [writer.node("Slice", [x, [i], [i + 1], [0]]) for i in range(3)]
-        x = writer.node("Concat", parts[::-1], axis=0)
+        slices = [writer.node("Slice", [x, [i], [i + 1], [0]]) for i in range(3)]
+        x = writer.node("Concat", slices[::-1], axis=0)
     writer.node("Mul", [x, np.float32(factor)], "out")
     return writer.finished({"in_0": (np.float32, [3])}, floats(out=1))
 

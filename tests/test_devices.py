@@ -36,11 +36,11 @@ def test_mixed_precision_gives_about_the_loss_of_float32_and_searches(attention,
     inputs = inputs.to(device)
     with torch.autocast(device, torch.bfloat16):
         loss, _ = objective(config, decoder.to(device), inputs, batch, fixed=device != "cpu")
-        found = search(decoder, inputs, max_words=3)
+        beams = search(decoder, inputs, max_words=3)
     loss.backward()
     assert loss.item() == pytest.approx(expected.item(), rel=0.05)
     assert all(parameter.grad.isfinite().all() for parameter in decoder.parameters())
-    assert [len(own) for own in found] == [3, 3]
+    assert [len(beam) for beam in beams] == [3, 3]
 
 
 @pytest.mark.parametrize("device", GPUS)

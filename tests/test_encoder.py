@@ -81,7 +81,10 @@ def test_only_the_cache_tells_bfloat16_from_float32(tmp_path, monkeypatch):
     transformers.ViTModel(layout).save_pretrained(tmp_path)
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({}))
     module = "captioner.encoders.huggingface"
-    monkeypatch.setattr(f"{module}.hub_file", lambda *a: tmp_path / (*a, "model.safetensors")[3])
+    monkeypatch.setattr(
+        f"{module}.hub_file",
+        lambda name, repository, revision, file="model.safetensors": tmp_path / file,
+    )
     monkeypatch.setattr(f"{module}.has_bfloat16", lambda _: False)
     encoder = make_encoder(EncoderConfig("hf:some/vit", size=32))
     recorded, pixels = encoder.identity(), torch.full((1, 32, 32, 3), 99)

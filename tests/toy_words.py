@@ -15,12 +15,7 @@ from captioner.encoders.text_tower import WordEncoder
 
 WIDTH = 12
 AXES = np.linalg.qr(np.sin(np.arange(WIDTH * 3).reshape(WIDTH, 3) ** 2))[0].astype("f")
-GEMS = {
-    "garnet": "red",
-    "jade": "green",
-    "sapphire": "blue",
-    "topaz": "yellow",
-}  # and their colours
+GEMS = {"garnet": "red", "jade": "green", "sapphire": "blue", "topaz": "yellow"}
 NAMED = GEMS | {"ruby": "maroon", "emerald": "lime", "acme tile": "magenta"}
 
 
@@ -36,13 +31,13 @@ class Colours(Encoder):
 
 
 def embed(self, words):
-    def one(word):
+    def vector(word):
         noise = np.sin((zlib.crc32(word.encode()) % 1000 + np.arange(WIDTH)) ** 2.0)
         if (colour := NAMED.get(word, word)) in colormap and colour != "grey":
             return AXES @ (np.array(getrgb(colour)) / 127.5 - 1) + 0.05 * noise
         return noise - AXES @ AXES.T @ noise
 
-    vectors = np.stack([*map(one, words)])
+    vectors = np.stack([vector(word) for word in words])
     return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float16)
 
 
@@ -68,7 +63,8 @@ def wordnet(folder):
     ]
     data, index = ["  1 The licence."], ["  1 The licence."]
     for place, (file, names, parent, other) in enumerate(senses):
-        links = [link for link in (parent is not None and f"@ {parent:08} n 0000", other) if link]
+        links = [] if parent is None else [f"@ {parent:08} n 0000"]
+        links += [other] if other else []
         spelt = " ".join(f"{name} 0" for name in names)
         data.append(
             f"{place:08} {file:02} n {len(names):02x} {spelt} {len(links):03} {' '.join(links)} | …"

@@ -35,24 +35,25 @@ def run(args: argparse.Namespace) -> int:
     if args.older_than is not None and args.older_than < 0:
         raise UsageError(f"--older-than must be at least 0, not {args.older_than}")
     root, total = cache_root(), 0
-    found = (path for kind in KINDS for path in sorted(root.glob(f"{kind}/*")))
-    entries = {path.relative_to(root): own for path in found if (own := _own_files(path))}
+    paths = (path for kind in KINDS for path in sorted(root.glob(f"{kind}/*")))
+    entries = {path.relative_to(root): files for path in paths if (files := _our_files(path))}
     wanted = {*map(Path, args.names)}
     if unknown := sorted(wanted - {*entries, *map(Path, KINDS)}):
         raise UsageError(f"{unknown[0]}: not in the cache; `captioner cache` lists what is")
-    for entry, own in entries.items():
-        size, days = _size_and_age(own)
-        if (wanted and not wanted & {entry, entry.parent}) or days < (args.older_than or 0):
+    for entry, files in entries.items():
+        size, days = _size_and_age(files)
+        is_named = not wanted or entry in wanted or entry.parent in wanted
+        if not is_named or days < (args.older_than or 0):
             continue
         if args.prune:
-            _delete(root / entry, own)
+            _delete(root / entry, files)
         print(f"{printable(entry.as_posix())}\t{_bytes(size)}\t{days} days unused")
         total += size
     print(f"{_bytes(total)} {'deleted from' if args.prune else 'in'} {printable(str(root))}")
     return 0
 
 
-def _own_files(entry: Path) -> list[Path]:
+def _our_files(entry: Path) -> list[Path]:
     """Those that we made. A link is never ours, and neither is what it leads to."""
     kind = entry.parent.name
     if entry.is_symlink() or not re.fullmatch(KINDS[kind], entry.name):
@@ -61,24 +62,25 @@ def _own_files(entry: Path) -> list[Path]:
         return [entry] if entry.is_file() else []
     inside = [path for path in entry.glob("*") if path.is_file() and not path.is_symlink()]
     if kind == "features":
-        own = [path for path in inside if FEATURE_FILES.fullmatch(path.name)]
+        ours = [path for path in inside if FEATURE_FILES.fullmatch(path.name)]
     else:
         built = built_files(entry)
-        own = [path for path in inside if path.name in built or path.match(SCRAPS)]
-    return own and own + [path for path in inside if path.name == "lock"]
+        ours = [path for path in inside if path.name in built or path.match(SCRAPS)]
+    locks = [path for path in inside if path.name == "lock"]
+    return ours + locks if ours else []
 
 
 def _size_and_age(paths: list[Path]) -> tuple[int, int]:
     """In bytes, and in whole days since one of them was last read or written."""
-    found = [path.stat() for path in paths]
+    stats = [path.stat() for path in paths]
     # Listing the cache reads each manifest, which is no use of its engine.
     read = [path.stat().st_atime for path in paths if path.name != MANIFEST]
-    used = max(*read, *(own.st_mtime for own in found), 0)
-    return sum(own.st_size for own in found), max(0, int((time.time() - used) // DAY))
+    used = max(*read, *(stat.st_mtime for stat in stats), 0)
+    return sum(stat.st_size for stat in stats), max(0, int((time.time() - used) // DAY))
 
 
-def _delete(entry: Path, own: list[Path]) -> None:
-    for path in own:
+def _delete(entry: Path, files: list[Path]) -> None:
+    for path in files:
         path.unlink()
     with suppress(OSError):  # it was a file, or holds someone else's
         entry.rmdir()

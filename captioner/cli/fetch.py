@@ -28,13 +28,13 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"{args.out}: already exists; choose another --out")
 
     name = args.checkpoint or DEFAULT
-    saved = Checkpoint.load(name, "captioning")
+    checkpoint = Checkpoint.load(name, "captioning")
 
     from captioner.devices import to_arrays
     from captioner.encoders.loading import load_encoder
 
-    encoder = load_encoder(saved, args.encoder_weights)
+    encoder = load_encoder(checkpoint, args.encoder_weights)
     if args.out:
-        replace(saved, encoder_weights=to_arrays(encoder.weights)).save(args.out)
+        replace(checkpoint, encoder_weights=to_arrays(encoder.weights)).save(args.out)
     print(f"{printable(str(args.out or name))} is ready for use offline")
     return 0
