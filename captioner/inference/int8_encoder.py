@@ -37,5 +37,5 @@ class Int8Encoder:
         return self.identity()
 
     def __call__(self, pixels: Tensor, *kept: Tensor) -> Features:
-        values = encoded(self.session, *(own.numpy(force=True) for own in (pixels, *kept)))
+        values = encoded(self.session, *(tensor.numpy(force=True) for tensor in (pixels, *kept)))
         return Features(torch.from_numpy(values).half(), self.encoder.grid)

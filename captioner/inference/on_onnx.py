@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,15 @@ from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.paths import file_digest
 from captioner.inference.model import Model
 from captioner.model.family import design
+from captioner.model.signatures import Started, Step, Stepped
 from captioner.onnx.cache import Graphs, Session, short_hash
 from captioner.words.prompts import Prompt
 
 
 class OnnxModel(Model):
-    def __init__(self, checkpoint: Checkpoint, encoder: Session, parts: Graphs) -> None:
+    def __init__(self, checkpoint: Checkpoint, encoder: Session, graphs: Graphs) -> None:
         super().__init__(checkpoint)
-        self.encoder, self.parts = encoder, parts
+        self.encoder, self.graphs = encoder, graphs
 
     @classmethod
     def cached(cls, saved: Checkpoint, fast: bool, brief: bool = False) -> "OnnxModel":
@@ -37,22 +38,22 @@ class OnnxModel(Model):
             from captioner.model.assembly import load_decoder
             from captioner.onnx.tracing import decoder_graphs
 
-            graphs = decoder_graphs(saved, load_decoder(saved), encoder())
-            return {f"{name}.onnx": graph.SerializeToString() for name, graph in graphs.items()}
+            traced = decoder_graphs(saved, load_decoder(saved), encoder())
+            return {f"{name}.onnx": graph.SerializeToString() for name, graph in traced.items()}
 
-        parts = Graphs(f"{_plain(Path(saved.name).stem)}-{file_digest(saved.name)}", build)
-        parts.ready()
-        return cls(saved, encoder_session(saved.encoder, encoder, fast, brief), parts)
+        graphs = Graphs(f"{_plain(Path(saved.name).stem)}-{file_digest(saved.name)}", build)
+        graphs.ready()
+        return cls(saved, encoder_session(saved.encoder, encoder, fast, brief), graphs)
 
     @classmethod
     def exported(cls, path: Path, brief: bool = False) -> "OnnxModel":
         """An exported file holds its engine, which is unpacked into the cache."""
         status = path.stat()
         version = short_hash([os.path.realpath(path), status.st_size, status.st_mtime_ns])
-        parts = Graphs(f"{_plain(path.stem)}-onnx-{version}", lambda: exported.unpacked(path))
-        parts.open("encoder", brief)
-        saved = Checkpoint.load(parts.folder / exported.CHECKPOINT)
-        return cls(saved, parts["encoder"], parts)
+        graphs = Graphs(f"{_plain(path.stem)}-onnx-{version}", lambda: exported.unpacked(path))
+        graphs.open("encoder", brief)
+        saved = Checkpoint.load(graphs.folder / exported.CHECKPOINT)
+        return cls(saved, graphs["encoder"], graphs)
 
     def encode(self, pixels: np.ndarray, *kept: np.ndarray) -> np.ndarray:
         return encoded(self.encoder, pixels, *kept)
@@ -60,29 +61,30 @@ class OnnxModel(Model):
     def stepper(self, inputs: np.ndarray, location: str, prompt: Prompt) -> "OnnxStepper":
         if not can_locate(self.checkpoint, location):
             raise UsageError(f"an exported hard model reads its likeliest cell, not the {location}")
-        return OnnxStepper(self.parts, inputs, prompt)
+        return OnnxStepper(self.graphs, inputs, prompt)
 
     def run(self, part: str, inputs: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
-        return self.parts[part](inputs, *arrays)
+        return self.graphs[part](inputs, *arrays)
 
 
 class OnnxStepper:
-    def __init__(self, parts: Graphs, features: np.ndarray, prompt: Prompt) -> None:
-        self.parts, self.features, self.prompt = parts, features, prompt
+    def __init__(self, graphs: Graphs, features: np.ndarray, prompt: Prompt) -> None:
+        self.graphs, self.features, self.prompt = graphs, features, prompt
 
     def start(self, width: int) -> int:
-        found = self.parts["start"](self.features, *self.prompt)
-        self.width, self.memory = width, found[:-4]
-        self.state = [part.repeat(width, 0) for part in found[-4:]]
+        started = Started.of(self.graphs["start"](self.features, *self.prompt))
+        self.width, self.memory = width, started.memory
+        self.state: Sequence[np.ndarray] = [field.repeat(width, 0) for field in started.state]
         self.seen: list[tuple[np.ndarray, np.ndarray]] = []
         return len(self.features)
 
     def step(self, slots: np.ndarray, parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        state = (part[parents] for part in self.state)
-        given = len(self.seen), self.width, slots, tokens, *self.memory, *state
-        log_probs, maps, gates, *self.state = self.parts["step"](*given)
-        self.seen.append((maps, gates))
-        return log_probs
+        state = [field[parents] for field in self.state]
+        step = Step(len(self.seen), self.width, slots, tokens, self.memory, state)
+        stepped = Stepped.of(self.graphs["step"](*step.flat()))
+        self.state = stepped.state
+        self.seen.append((stepped.maps, stepped.gates))
+        return stepped.log_probs
 
     def best(self, log_probs: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """A search's k is small, and so many passes are quicker than a partition."""

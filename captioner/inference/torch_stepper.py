@@ -35,9 +35,12 @@ class TorchStepper:
 
     @torch.no_grad()
     def step(self, slots: np.ndarray, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
-        own, past, last = torch.tensor(np.stack([slots, parents, tokens])).to(self.inputs.device)
-        given = len(self.seen), last, self.state.rows(past), self.memory.rows(own), self.locate
-        log_probs, glimpse, self.state = advance(self.decoder, *given)
+        # One transfer to the device takes all three.
+        places, past, last = torch.tensor(np.stack([slots, parents, tokens])).to(self.inputs.device)
+        time, state, memory = len(self.seen), self.state.rows(past), self.memory.rows(places)
+        log_probs, glimpse, self.state = advance(
+            self.decoder, time, last, state, memory, self.locate
+        )
         self.seen.append((glimpse.weights, glimpse.gate))
         return log_probs
 

@@ -43,8 +43,8 @@ class PhotoAnnotator(nn.Module):
         self.linear = Linear(feature_size, size) if width else None
         self.summary = config.summary
         # A transformer's pooled output is not in the same space as its patches.
-        own_layer = self.linear and self.summary == "pooled"
-        self.from_pooled = Linear(feature_size, size) if own_layer else None
+        separate = self.linear and self.summary == "pooled"
+        self.from_pooled = Linear(feature_size, size) if separate else None
         self.reader = reader(config, size, size) if design(config).reader != "none" else None
 
     def forward(self, features: Features) -> Annotated:

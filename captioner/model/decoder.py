@@ -115,15 +115,21 @@ class Decoder(nn.Module):
         with torch.autocast(values.device.type, enabled=False):
             return Prompt(manner, *self.pointer.retriever(values[:, -1]))
 
+    def likeness(self, inputs: Inputs) -> Tensor | None:
+        """Of each photo to each word, (P, V), if the model has a word bank."""
+        if self.evidence and isinstance(inputs, Features):
+            return self.evidence.likeness(inputs)
+        return None
+
     def start(
         self, inputs: Inputs, slots: Tensor, width: int, prompt: Prompt | None = None
     ) -> tuple[Memory, State]:
         """Do each input's work once. h_0 and c_0 come from the summary, as in Xu §3.1.2."""
         annotations, summary, shape, mask = self.annotate(inputs)
         keys, prompt = self.attention.keys(annotations), prompt or self.prompt(inputs)
-        memory = Memory(annotations, summary, shape, mask, keys, slots, width)
-        if self.evidence and isinstance(inputs, Features):
-            memory = replace(memory, likeness=self.evidence.likeness(inputs))
+        memory = Memory(
+            annotations, summary, shape, mask, keys, slots, width, self.likeness(inputs)
+        )
         if self.pointer:
             candidates, gist = self.pointer(prompt, self.embedding)
             memory, summary = replace(memory, candidates=candidates), summary + gist
@@ -177,10 +183,10 @@ class Decoder(nn.Module):
         memory, state = self.start(inputs, captions.slots, captions.width, prompt)
         words, running = self.embed(captions.inputs, memory.rows(captions.rows)), memory
         hiddens, glimpses = [], []
-        for t, parts in enumerate(zip(*(p.split(captions.sizes) for p in words), strict=True)):
+        for t, word in enumerate(map(Word, *(field.split(captions.sizes) for field in words))):
             if (size := captions.sizes[t]) < len(state.hidden):
                 state, running = state.rows(slice(size)), running.rows(slice(size))
-            state, glimpse = self.step(t, Word(*parts), state, running, locate)
+            state, glimpse = self.step(t, word, state, running, locate)
             hiddens.append(state.hidden)
             glimpses.append(glimpse)
         hidden, seen = torch.cat(hiddens), Glimpse(*map(torch.cat, zip(*glimpses, strict=True)))

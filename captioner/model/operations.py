@@ -4,7 +4,7 @@ torch calls them, and ONNX graphs are traced from them. A trace takes `len(x)` f
 here and in the model a size that may change is read from `x.shape`. T is a caption's tokens.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -14,10 +14,11 @@ from captioner.encoders.features import Features
 from captioner.model.decoder import Decoder, Glimpse, State
 from captioner.model.hard import TINY, Locate
 from captioner.model.memory import Inputs, Memory
+from captioner.model.signatures import Started, Step, Stepped
 from captioner.model.verifier import grounds
 from captioner.words.prompts import Prompt
 
-Tensors = tuple[Tensor, ...]
+Tensors = Sequence[Tensor]
 
 
 def advance(
@@ -31,11 +32,16 @@ def advance(
 
 
 def _started(
-    decoder: Decoder, inputs: Inputs, prompt: Prompt | None = None
+    decoder: Decoder, photos: Features, prompt: Prompt | None = None
 ) -> tuple[Memory, State]:
-    """With one row for each input."""
-    values = inputs.values if isinstance(inputs, Features) else inputs
-    return decoder.start(inputs, torch.arange(values.shape[0], device=values.device), 1, prompt)
+    """With one row for each photo."""
+    slots = torch.arange(photos.values.shape[0], device=photos.device)
+    return decoder.start(photos, slots, 1, prompt)
+
+
+def _expected(decoder: Decoder, inputs: Inputs) -> Tensor:
+    """log p(word | input) with no caption, (P, V)."""
+    return decoder.guess(decoder.annotate(inputs).summary, decoder.likeness(inputs))
 
 
 def offer(decoder: Decoder, photos: Features) -> Tensors:
@@ -44,26 +50,28 @@ def offer(decoder: Decoder, photos: Features) -> Tensors:
 
 
 def start(decoder: Decoder, photos: Features, *prompt: Tensor) -> Tensors:
-    """The tensors of the photos' memory, and then the four of their first state."""
+    """A flat `Started`."""
     memory, state = _started(decoder, photos, Prompt(*prompt))
     likeness = memory.summary[:, :0] if memory.likeness is None else memory.likeness
-    return memory.annotations, memory.summary, memory.keys, likeness, *memory.candidates, *state
+    tensors = memory.annotations, memory.summary, memory.keys, likeness, *memory.candidates
+    return Started(tensors, state).flat()
 
 
-def step(decoder: Decoder, grid: tuple[int, int], *given: Tensor) -> Tensors:
-    """`advance` on what `start` gave: the log-probabilities, the maps, the gates and the state."""
-    time, width, slots, last, annotations, summary, keys, likeness, *candidates = given[:-4]
-    bank, state = (likeness, tuple(candidates)) if decoder.evidence else (), given[-4:]
-    memory = Memory(annotations, summary, grid, None, keys, slots, width, *bank)  # type: ignore[arg-type]
+def step(decoder: Decoder, grid: tuple[int, int], *flat: Tensor) -> Tensors:
+    """`advance`, from a flat `Step` to a flat `Stepped`."""
+    now = Step.of(flat)
+    annotations, summary, keys, likeness, *candidates = now.memory
+    memory = Memory(annotations, summary, grid, None, keys, now.slots, now.width)
+    if decoder.evidence:
+        memory = replace(memory, likeness=likeness, candidates=tuple(candidates))
     locate = decoder.locator("likeliest")
-    log_probs, seen, new = advance(decoder, time, last, State(*state), memory, locate)  # type: ignore[arg-type]
-    return log_probs, seen.weights.view(-1, *grid), seen.gate, *new
+    log_probs, seen, state = advance(decoder, now.time, now.last, State(*now.state), memory, locate)
+    return Stepped(log_probs, seen.weights.view(-1, *grid), seen.gate, state).flat()
 
 
 def guess(decoder: Decoder, inputs: Inputs) -> Tensors:
     """Each word's share of a caption, from the summary alone: (P, V)."""
-    memory, _ = _started(decoder, inputs)
-    return (decoder.guess(memory.summary, memory.likeness).exp(),)
+    return (_expected(decoder, inputs).exp(),)
 
 
 def guess_cells(decoder: Decoder, photo: Features, tokens: Tensor, used: Tensor) -> Tensors:
@@ -92,14 +100,14 @@ def try_cells(
 
 def ask(decoder: Decoder, photos: Features, words: Tensor) -> Tensors:
     assert decoder.grounder
-    found = decoder.grounder(photos, words)
-    return found.logits, found.boxes
+    answers = decoder.grounder(photos, words)
+    return answers.logits, answers.boxes
 
 
 def tag(decoder: Decoder, photos: Features) -> Tensors:
     """Each kind's probability, and each tag's share."""
     assert decoder.tagger
-    return tuple(own.exp() for own in decoder.tagger(photos))
+    return tuple(log_probs.exp() for log_probs in decoder.tagger(photos))
 
 
 def judge(decoder: Decoder, photos: Features, words: Tensor, log_probs: Tensor) -> Tensors:
@@ -111,12 +119,11 @@ def judge(decoder: Decoder, photos: Features, words: Tensor, log_probs: Tensor) 
 def weigh(decoder: Decoder, photos: Features, words: Tensor, log_probs: Tensor) -> Tensors:
     """What a verifier reads."""
     assert decoder.pointer
-    memory, _ = _started(decoder, photos)
-    expected = decoder.guess(memory.summary, memory.likeness)
+    expected = _expected(decoder, photos)
     return grounds(decoder.pointer.retriever, photos.pooled[:, 0], words, log_probs, expected)
 
 
 OPERATIONS: dict[str, Callable[..., Tensors]] = {
-    part.__name__: part
-    for part in (offer, start, guess, guess_cells, try_cells, ask, tag, judge, weigh)
+    operation.__name__: operation
+    for operation in (offer, start, guess, guess_cells, try_cells, ask, tag, judge, weigh)
 }

@@ -52,7 +52,9 @@ def pack(captions: Sequence[Sequence[Sequence[int]]], steps: int | None = None) 
     A row stops with its caption, so no work is wasted. With `steps`, all rows run that many.
     """
     width = max(map(len, captions))
-    by_slot = {p * width + c: ids for p, own in enumerate(captions) for c, ids in enumerate(own)}
+    by_slot = {
+        p * width + c: ids for p, texts in enumerate(captions) for c, ids in enumerate(texts)
+    }
     slots = sorted(by_slot, key=lambda slot: -len(by_slot[slot]))
     lengths = np.array([len(by_slot[slot]) - 1 for slot in slots])
     tokens = np.zeros(((steps or lengths[0]) + 1, len(slots)), np.int64)  # (T + 1, N)

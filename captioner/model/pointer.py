@@ -58,22 +58,22 @@ class Pointer(nn.Module):
         wished = belief * (wished if self.training else wished + self.eagerness)
         keys = torch.cat([keys[..., :-1], keys[..., -1:] + wished - 3], 2)
 
-        given = (wanted | proper)[..., None].float()
-        gist = torch.cat([(belief * embedded).sum(1), (given * embedded).sum(1)], 1)
+        demanded = (wanted | proper)[..., None].float()
+        gist = torch.cat([(belief * embedded).sum(1), (demanded * embedded).sum(1)], 1)
         links = torch.stack([twins, kinds, offers], 2)
         return Candidates(embedded, autocast(keys), links), self.to_summary(gist)
 
-    def logits(self, own: Tensor, mixed: Tensor, keys: Tensor, links: Tensor) -> Tensor:
-        """The vocabulary's `own` logits, (N, V), joined by those of each row's candidates.
+    def logits(self, known: Tensor, mixed: Tensor, keys: Tensor, links: Tensor) -> Tensor:
+        """The logits of the `known` tokens, (N, V), joined by those of each row's candidates.
 
         A name starts from the logit of its kind, so "bulbul" is likely where "bird" is.
         """
         twins, offers = links[..., 0], links[..., 2]
         query = torch.cat([self.query(mixed), torch.ones_like(mixed[:, :1])], 1)
-        of_twin, of_kind = own.gather(1, torch.cat([twins, links[..., 1]], 1)).chunk(2, 1)
-        copies = of_kind + (keys * query[:, None]).sum(2).to(own.dtype)
+        of_twin, of_kind = known.gather(1, torch.cat([twins, links[..., 1]], 1)).chunk(2, 1)
+        copies = of_kind + (keys * query[:, None]).sum(2).to(known.dtype)
         # A word's probability is the sum over the ways of saying it, and goes to its one token.
         shared = (offers == Offer.FOUND.value) & (twins != START)
         gains = torch.where(shared, F.softplus(copies - of_twin), NEVER * (twins != START).float())
-        own = own.scatter_add(1, twins, gains.to(own.dtype))
-        return torch.cat([own, torch.where(shared | (offers == 0), NEVER, copies)], 1)
+        known = known.scatter_add(1, twins, gains.to(known.dtype))
+        return torch.cat([known, torch.where(shared | (offers == 0), NEVER, copies)], 1)

@@ -74,12 +74,11 @@ class Retriever(nn.Module):
         """A `Prompt`'s names, offers and fits. Each name comes as one and as many."""
         logits, n = self.logits(photos), self.prior.shape[0]
         belief, best = (logits + self.prior).log_softmax(1).topk(self.count)
-        best = torch.where(
-            self.prior[best] > NEVER, best, START
-        )  # a small bank leaves places empty
-        own, prior = logits.gather(1, best), self.prior[best]
-        gain = own - logits.gather(1, self.kinds[best])
-        fits = torch.stack([belief / 3, own / 5 - 2, gain / 5, prior.clamp(max=0) / 2], 2)
+        # A small bank leaves places empty.
+        best = torch.where(self.prior[best] > NEVER, best, START)
+        likeness, prior = logits.gather(1, best), self.prior[best]
+        gain = likeness - logits.gather(1, self.kinds[best])
+        fits = torch.stack([belief / 3, likeness / 5 - 2, gain / 5, prior.clamp(max=0) / 2], 2)
         names = torch.cat([best, best + n], 1)
         found = (prior > NEVER).repeat(1, 2) & ~self.repeats[names]
         return names, found.long() * Offer.FOUND.value, fits.clamp(-4, 4).repeat(1, 2, 1)

@@ -83,7 +83,7 @@ class _PickedAndMean(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
         """∂ log p_y / ∂ logit_k = [k = y] − p_k, and the mean's is 1 / V − p_k."""
         log_probs, picks = ctx.saved_tensors
-        of_picks, of_mean = (own.to(log_probs.dtype) for own in (grads[0], grads[1][:, None]))
+        of_picks, of_mean = (grad.to(log_probs.dtype) for grad in (grads[0], grads[1][:, None]))
         total = of_picks.sum(1, keepdim=True) + of_mean
         result = log_probs.exp_().mul_(-total).add_(of_mean / log_probs.shape[1])
         return result.scatter_add_(1, picks, of_picks), None

@@ -94,5 +94,5 @@ DECODERS: dict[tuple[str, str], type[Decoder]] = {
 
 
 def make_decoder(config: ModelConfig, annotator: Annotator, vocabulary_size: int) -> Decoder:
-    parts = design(config)
-    return DECODERS[parts.decoder, parts.query](config, annotator, vocabulary_size)
+    chosen = design(config)
+    return DECODERS[chosen.decoder, chosen.query](config, annotator, vocabulary_size)

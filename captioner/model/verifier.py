@@ -70,9 +70,11 @@ def grounds(
         places / 8,
         3 * again * ~small,
         3 * clashes.float(),
-        *(own.float() for own in (small, ends, copied, bank.prior[numbers] > NEVER)),
+        *(flag.float() for flag in (small, ends, copied, bank.prior[numbers] > NEVER)),
     ]
     scene = F.normalize(bank.along(photos), dim=1)[:, None, None].expand(*words.shape, -1)
     meanings = (bank.vectors(words), bank.vectors(before), scene)
-    first = [F.pad(own[..., :AXES], (0, max(0, AXES - len(bank.basis)))) for own in meanings]
+    first = [
+        F.pad(vectors[..., :AXES], (0, max(0, AXES - len(bank.basis)))) for vectors in meanings
+    ]
     return Grounds(torch.stack(signs, 3), 4 * torch.cat(first, 3), real)

@@ -69,7 +69,7 @@ class Graphs:
         """Decay changes no size or time, so each file is read once, and again if it is touched."""
         try:
             manifest = json.loads((self.folder / MANIFEST).read_bytes())
-            marks = {self.folder / name: own for name, own in manifest["files"].items()}
+            marks = {self.folder / name: mark for name, mark in manifest["files"].items()}
             return manifest["builder"] == builder() and all(
                 self._checksum(path, _stamp(path)) == checksum for path, checksum in marks.items()
             )
@@ -89,13 +89,16 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.disable_prepacking", str(int(brief)))
         self.inner = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        # An input is named for its place. Tracing drops those that a model has no use for.
-        self.places = {
-            own.name: int(own.name.rpartition("_")[2]) for own in self.inner.get_inputs()
-        }
+        self.places = {entry.name: place_of(entry.name) for entry in self.inner.get_inputs()}
 
-    def __call__(self, *given: Any) -> list[np.ndarray]:
-        return self.inner.run(None, {k: np.asarray(given[at]) for k, at in self.places.items()})
+    def __call__(self, *inputs: Any) -> list[np.ndarray]:
+        feed = {name: np.asarray(inputs[place]) for name, place in self.places.items()}
+        return self.inner.run(None, feed)
+
+
+def place_of(name: str) -> int:
+    """An input's name ends in its place, since tracing drops those that a model has no use for."""
+    return int(name.rpartition("_")[2])
 
 
 def engines() -> Path:
@@ -128,11 +131,11 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 def _checksum(path: Path) -> int:
-    found = 0
+    checksum = 0
     with path.open("rb") as file:
         while chunk := file.read(1 << 18):
-            found = zlib.crc32(chunk, found)
-    return found
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum
 
 
 def _threads() -> int:

@@ -1,8 +1,9 @@
 """One ONNX file, from pixels to tokens and maps: the engine's graphs, joined by two loops."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -18,9 +19,11 @@ from captioner.formats.checkpoint import Checkpoint
 from captioner.model import operations
 from captioner.model.assembly import load_decoder
 from captioner.model.decoder import Decoder
-from captioner.onnx.fixed_search import PARTS, FixedSearch
-from captioner.onnx.tracing import decoder_graphs, encoder_graph, traced
+from captioner.model.signatures import Started, Step, Stepped
+from captioner.onnx.fixed_search import Beams, FixedSearch
+from captioner.onnx.tracing import Function, decoder_graphs, encoder_graph, traced
 from captioner.onnx.writer import Values, Writer
+from captioner.words.prompts import Prompt
 from captioner.words.tokenizers import END
 
 COUNTERS: Values = {"time": (np.int64, []), "going": (np.bool_, [])}  # a loop's first two inputs
@@ -29,16 +32,12 @@ COUNTERS: Values = {"time": (np.int64, []), "going": (np.bool_, [])}  # a loop's
 def export(saved: Checkpoint, encoder: Encoder, fast: bool, path: Path) -> None:
     decoder = load_decoder(saved)
     graphs = {"encoder": encoder_graph(encoder, fast), **decoder_graphs(saved, decoder, encoder)}
-    whole, side, word_bank = (
-        _joined(saved, decoder, encoder, graphs),
-        encoder.config.size,
-        saved.word_bank,
-    )
+    whole, word_bank = _joined(saved, decoder, encoder, graphs), saved.word_bank
     words = [*saved.tokenizer.vocabulary]
     if word_bank and saved.config.model.names:
         words = [*map(word_bank.spelt, range(2 * len(word_bank.words)))]
     facts = {
-        "side": str(side),
+        "side": str(encoder.config.size),
         "resize": encoder.config.resize,
         "end": str(END),
         "vocabulary": json.dumps(words),
@@ -47,56 +46,54 @@ def export(saved: Checkpoint, encoder: Encoder, fast: bool, path: Path) -> None:
     files.write(path, whole.SerializeToString())
 
 
+class Rehearsal(NamedTuple):
+    """Two photos' way through the first step in torch, which gives the traces their examples."""
+
+    features: Tensor
+    prompt: Prompt
+    started: Started
+    beams: Beams
+    stepped: Stepped
+
+
+def _rehearsed(decoder: Decoder, encoder: Encoder, search: FixedSearch) -> Rehearsal:
+    features = torch.zeros(2, search.cells + encoder.origin.pooled, encoder.width)
+    photos = Features(features, encoder.grid)
+    prompt = decoder.prompt(photos)
+    started = Started.of(operations.start(decoder, photos, *prompt))
+    slots, *carried = search.start(*started.state)
+    beams, width = Beams.of(carried), torch.tensor(search.config.beam_size)
+    step = Step(torch.tensor(0), width, slots, beams.last, started.memory, beams.state)
+    stepped = Stepped.of(operations.step(decoder, encoder.grid, *step.flat()))
+    return Rehearsal(features, prompt, started, beams, stepped)
+
+
 @torch.no_grad()
 def _joined(
     saved: Checkpoint, decoder: Decoder, encoder: Encoder, graphs: Mapping[str, onnx.ModelProto]
 ) -> onnx.ModelProto:
     config, (rows, columns), side = saved.config.search, encoder.grid, encoder.config.size
     search, writer = FixedSearch(saved, rows * columns), Writer()
+    example = _rehearsed(decoder, encoder, search)
 
-    def call(into: Writer, function: object, examples: list[Tensor], given: list[str]) -> list[str]:
-        free = [min(own.dim(), 1) for own in examples]
-        return into.inline(traced(nn.Module(), function, examples, free), given)  # type: ignore[arg-type]
-
-    # Two photos go through the first step in torch, to give the traces their examples.
-    values = torch.zeros(2, rows * columns + encoder.origin.pooled, encoder.width)
-    prompt = decoder.prompt(Features(values, encoder.grid))
-    started = operations.start(decoder, Features(values, encoder.grid), *prompt)
-    slots, *carried = search.start(*started[-4:])
-    time, width = torch.tensor(0), torch.tensor(config.beam_size)
-    given = time, width, slots, carried[0], *started[:-4], *carried[PARTS:]
-    log_probs, seen, _, *state = operations.step(decoder, encoder.grid, *given)
+    def first_style(photos: Tensor) -> list[Tensor]:
+        return [example.prompt.manner[0].expand(photos.shape[0], -1)]
 
     features = _each_photo(writer, graphs["encoder"], np.arange(mask_side(encoder.config) ** 2))
-    told = call(
-        writer, lambda own: [prompt.manner[0].expand(own.shape[0], -1)], [values], [features]
-    )
-    told += writer.inline(graphs["offer"], [features]) if "offer" in graphs else []
-    first = writer.inline(graphs["start"], [features, *told])
-    own_slots, *initial = call(writer, search.start, [*started[-4:]], first[-4:])
+    manner = _call(writer, first_style, [example.features], [features])
+    offer = writer.inline(graphs["offer"], [features]) if "offer" in graphs else []
+    started = Started.of(writer.inline(graphs["start"], [features, *manner, *offer]))
+    beams = _each_step(writer, search, graphs["step"], started, example)
 
-    body, names = Writer("step/"), [f"step/in{place}" for place in range(len(carried))]
-    stepping = ["time", width.numpy(), own_slots, names[0], *first[:-4], *names[PARTS:]]
-    found, maps, _, *new = body.inline(graphs["step"], stepping)
-    examples = [time, log_probs, seen, *carried[:PARTS], *state]
-    results = call(body, search.step, examples, ["time", found, maps, *names[:PARTS], *new])
-    kinds = [(own.numpy().dtype, [None] * own.dim()) for own in carried]
-    loop = body.graph(
-        {**COUNTERS, **dict(zip(names, kinds, strict=True))},
-        dict(zip(results, [COUNTERS["going"], *kinds], strict=True)),
-    )
-    writer.constants += loop.initializer  # where the other graphs can share them
-    del loop.initializer[:]
-    outputs = [f"searched{place}" for place in range(len(carried))]
-    writer.several("Loop", [np.int64(config.max_words), True, *initial], outputs, body=loop)
-
-    beams, examples = outputs[1:PARTS], carried[1:PARTS]
-    if "offer" in graphs:
-        beams[1:2] = call(writer, search.spell, [examples[1], prompt.names], [beams[1], told[1]])
+    if offer:
+        examples = [example.beams.tokens, example.prompt.names]
+        (spelt,) = _call(writer, search.spell, examples, [beams.tokens, offer[0]])
+        beams = beams._replace(tokens=spelt)
+    inputs, examples = ([b.totals, b.tokens, b.maps] for b in (beams, example.beams))
     if "judge" in graphs:
-        beams += writer.inline(graphs["judge"], [features, *beams[1:3]])
-        examples.append(examples[0].clone())
-    tokens, maps = call(writer, search.finish, examples, beams)
+        inputs += writer.inline(graphs["judge"], [features, beams.tokens, beams.log_probs])
+        examples.append(example.beams.totals)  # a verdict has their shape
+    tokens, maps = _call(writer, search.finish, examples, inputs)
     writer.node("Identity", [tokens], "tokens")
     writer.node("Reshape", [maps, [0, 0, rows, columns]], "attention")
     shape = "photos", config.max_words + 1
@@ -112,3 +109,39 @@ def _each_photo(writer: Writer, encoder: onnx.ModelProto, patches: np.ndarray) -
     output = body.node("Squeeze", [features, [0]])
     graph = body.graph({"photo": (np.uint8, [None] * 3)}, {output: (np.float32, [None] * 2)})
     return writer.node("Scan", ["pixels"], body=graph, num_scan_inputs=1)
+
+
+def _each_step(
+    writer: Writer, search: FixedSearch, step: onnx.ModelProto, started: Started, example: Rehearsal
+) -> Beams:
+    """The search's loop. Returns the beams that it ends with."""
+    slots, *initial = _call(writer, search.start, example.started.state, started.state)
+
+    def to_search(time: object, stepped: Stepped, beams: Beams) -> list[Any]:
+        return [time, stepped.log_probs, stepped.maps, *beams._replace(state=stepped.state).flat()]
+
+    body, width = Writer("step/"), np.int64(search.config.beam_size)
+    beams = Beams.of([f"step/in{place}" for place in range(len(initial))])
+    now = Step("time", width, slots, beams.last, started.memory, beams.state)
+    stepped = Stepped.of(body.inline(step, now.flat()))
+    examples = to_search(torch.tensor(0), example.stepped, example.beams)
+    results = _call(body, search.step, examples, to_search("time", stepped, beams))
+
+    kinds = [(tensor.numpy().dtype, [None] * tensor.dim()) for tensor in example.beams.flat()]
+    loop = body.graph(
+        {**COUNTERS, **dict(zip(beams.flat(), kinds, strict=True))},
+        dict(zip(results, [COUNTERS["going"], *kinds], strict=True)),
+    )
+    writer.constants += loop.initializer  # where the other graphs can share them
+    del loop.initializer[:]
+    outputs = [f"searched{place}" for place in range(len(initial))]
+    writer.several("Loop", [np.int64(search.config.max_words), True, *initial], outputs, body=loop)
+    return Beams.of(outputs)
+
+
+def _call(
+    writer: Writer, function: Function, examples: Sequence[Tensor], inputs: Sequence[str]
+) -> list[str]:
+    """Trace a function that has no weights, for any number of photos, and apply it to `inputs`."""
+    free = [min(example.dim(), 1) for example in examples]
+    return writer.inline(traced(nn.Module(), function, examples, free), [*inputs])

@@ -7,6 +7,9 @@ and those that read it multiply again, which ReLU and the residual sums let thro
 
 The stem and the first two stages stay in float, as rounding there does the most harm. So does the
 last sum.
+
+`onnxruntime.quantization` cannot stand in for this: it gives a scale for each channel to weights
+alone, evens channels only through Intel's Neural Compressor, and does not correct biases.
 """
 
 from collections.abc import Mapping
@@ -38,12 +41,12 @@ class Activation(NamedTuple):
 @torch.no_grad()
 def measure(trunk: nn.Module, images: Tensor) -> dict[str, Tensor]:
     """The least, the greatest and the mean after ReLU of each layer's channels: (3, C) a layer."""
-    found = {}
+    ranges = {}
 
     def record(name: str) -> Any:
         def hook(module: nn.Module, inputs: Any, out: Tensor) -> None:
             axes = (0, 2, 3)
-            found[name] = torch.stack([out.amin(axes), out.amax(axes), out.relu().mean(axes)])
+            ranges[name] = torch.stack([out.amin(axes), out.amax(axes), out.relu().mean(axes)])
 
         return hook
 
@@ -53,7 +56,7 @@ def measure(trunk: nn.Module, images: Tensor) -> dict[str, Tensor]:
     trunk(images)
     for hook in hooks:
         hook.remove()
-    return found
+    return ranges
 
 
 def _is_block(module: nn.Module) -> bool:
@@ -66,7 +69,7 @@ class Graph(Writer):
     def __init__(self, trunk: nn.Module, ranges: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.layers: dict[str, Any] = dict(trunk.named_modules())
-        self.ranges = {name: _widened(name, own) for name, own in ranges.items()}
+        self.ranges = {name: _widened(name, measured) for name, measured in ranges.items()}
 
     def model(self) -> onnx.ModelProto:
         """From images, (P, 3, size, size), to features, (P, C, side, side)."""
@@ -101,16 +104,16 @@ class Graph(Writer):
         """The stem, and then these blocks."""
 
         def conv(name: str, x: str) -> str:
-            own = self.layers[name]
-            return self.node("Conv", [x, own.weight, own.bias], **_geometry(own))
+            layer = self.layers[name]
+            return self.node("Conv", [x, layer.weight, layer.bias], **_geometry(layer))
 
         x = self.node("Relu", [conv("conv1", "images_0")])
         x = self.node("MaxPool", [x], kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
         for name in blocks:
             *inner, last = self._branch(name)
             shortcut = conv(down, x) if (down := f"{name}.downsample.0") in self.layers else x
-            for each in inner:
-                x = self.node("Relu", [conv(each, x)])
+            for layer in inner:
+                x = self.node("Relu", [conv(layer, x)])
             x = self.node("Relu", [self.node("Add", [conv(last, x), shortcut])])
         return x
 

@@ -3,6 +3,10 @@
 A few channels and a few tokens are far larger than the rest, and one scale for all would round the
 rest away. So each channel is centred, and its spread is shared with the weights that read it
 (SmoothQuant, Xiao et al. 2023). Each token then has a scale of its own.
+
+This writes encoders/towers.py a second time, because those scales are folded into the layers on
+either side, and the fused operators are ONNX Runtime's own: no trace of the tower gives either.
+tests/test_fast.py holds the two to each other.
 """
 
 from collections.abc import Mapping
@@ -22,11 +26,11 @@ READERS = ("q_proj", "out_proj", "fc1", "fc2")  # k_proj and v_proj read what q_
 @torch.no_grad()
 def measure(trunk: VisionTower, images: Tensor) -> dict[str, Tensor]:
     """The mean and the deviation of each product's input channels: (2, C) a product."""
-    found = {}
+    moments = {}
 
     def record(name: str) -> Any:
         def hook(module: nn.Module, inputs: tuple[Tensor], out: Tensor) -> None:
-            found[name] = torch.stack([inputs[0].mean((0, 1)), inputs[0].std((0, 1))])
+            moments[name] = torch.stack([inputs[0].mean((0, 1)), inputs[0].std((0, 1))])
 
         return hook
 
@@ -35,7 +39,7 @@ def measure(trunk: VisionTower, images: Tensor) -> dict[str, Tensor]:
     trunk(images, 1)
     for hook in hooks:
         hook.remove()
-    return found
+    return moments
 
 
 class Graph(Writer):
@@ -53,8 +57,8 @@ class Graph(Writer):
             x = self.node("Add", [states[-1], self._attention(states[-1], block, number)])
             states.append(self.node("Add", [x, self._mlp(x, block, number)]))
         cells, last = (
-            self._norm(self.node("Gather", [own, "kept_1"], axis=1), trunk.post_layernorm)
-            for own in (states[stage], states[-1])
+            self._norm(self.node("Gather", [tokens, "kept_1"], axis=1), trunk.post_layernorm)
+            for tokens in (states[stage], states[-1])
         )
         x = self.node("Transpose", [cells], perm=[0, 2, 1])
         self.node("Reshape", [x, [0, 0, side, side]], "features")
@@ -63,23 +67,23 @@ class Graph(Writer):
         return self.finished(inputs, floats(features=4, pooled=2))
 
     def _attention(self, x: str, block: Any, number: int) -> str:
-        own = block.self_attn
+        layer = block.self_attn
         weight, bias = (
-            torch.cat([getattr(part, name) for part in (own.q_proj, own.k_proj, own.v_proj)])
+            torch.cat([getattr(part, name) for part in (layer.q_proj, layer.k_proj, layer.v_proj)])
             for name in ("weight", "bias")
         )
         mean, scale = self._evened(f"{number}.self_attn.q_proj", weight)
-        mixed = self._evened(f"{number}.self_attn.out_proj", own.out_proj.weight)
+        out_mean, out_scale = self._evened(f"{number}.self_attn.out_proj", layer.out_proj.weight)
         # Attention averages the values, so what is done to them is done to its output.
         values = slice(-len(mean), None)
-        weight[values] /= mixed[1][:, None]
-        bias[values] = (bias[values] - mixed[0]) / mixed[1]
+        weight[values] /= out_scale[:, None]
+        bias[values] = (bias[values] - out_mean) / out_scale
         x = self._product(self._norm(x, block.layer_norm1, mean, scale), weight, bias, mean, scale)
-        parts = [
+        thirds = [
             self.node("Slice", [x, [i * len(mean)], [(i + 1) * len(mean)], [2]]) for i in range(3)
         ]
-        x = self.node("MultiHeadAttention", parts, domain=RUNTIME, num_heads=own.heads)
-        return self._product(x, own.out_proj.weight, own.out_proj.bias, *mixed)
+        x = self.node("MultiHeadAttention", thirds, domain=RUNTIME, num_heads=layer.heads)
+        return self._product(x, layer.out_proj.weight, layer.out_proj.bias, out_mean, out_scale)
 
     def _mlp(self, x: str, block: Any, number: int) -> str:
         first, second = block.mlp.fc1, block.mlp.fc2

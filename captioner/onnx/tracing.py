@@ -3,7 +3,8 @@
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -19,6 +20,9 @@ from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.exported import LARGE
 from captioner.model import operations
 from captioner.model.decoder import Decoder
+from captioner.model.pointer import Candidates
+from captioner.model.signatures import Started, Step
+from captioner.onnx.cache import place_of
 from captioner.onnx.int8 import int8_graph
 from captioner.onnx.writer import OPSET, Writer
 from captioner.words.bank import CONTEXT
@@ -32,26 +36,31 @@ class _Traced(nn.Module):
         super().__init__()
         self.owner, self.function = owner, function
 
-    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         # The exporter has just turned this on, and would print the whole graph if it failed.
         torch._C._jit_set_onnx_log_enabled(False)
-        return tuple(self.function(*given))
+        return tuple(self.function(*inputs))
 
 
 @torch.no_grad()
 def traced(
-    owner: nn.Module, function: Function, given: Sequence[Tensor], free: Sequence[int] = ()
+    owner: nn.Module, function: Function, inputs: Sequence[Tensor], free: Sequence[int] = ()
 ) -> onnx.ModelProto:
     """`owner` has the weights. So many of each input's first axes are `free` to change in size."""
-    names, file = [f"in_{place}" for place in range(len(given))], io.BytesIO()
-    axes = {k: {a: f"{k}_{a}" for a in range(n)} for k, n in zip(names, free, strict=False) if n}
+    names, file = [f"in_{place}" for place in range(len(inputs))], io.BytesIO()
+    axes = {
+        name: {axis: f"{name}_{axis}" for axis in range(count)}
+        for name, count in zip(names, free, strict=False)
+        if count
+    }
     module = _Traced(owner, function).eval()
     try:
         with warnings.catch_warnings(action="ignore"):  # `checked` finds what they might warn of
-            # The newer exporter takes ten times as long, which a user's first caption would wait.
+            # This exporter is deprecated, but a user's first caption waits for it. In torch 2.14,
+            # `dynamo=True` takes 42 s for the decoder of `best`, unoptimised, where this takes 2.4.
             torch.onnx.export(
                 module,
-                tuple(own.clone() for own in given),
+                tuple(tensor.clone() for tensor in inputs),
                 file,  # type: ignore[arg-type]
                 input_names=names,
                 opset_version=OPSET,
@@ -75,15 +84,17 @@ def _tables_as_weights(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 @torch.no_grad()
-def checked(graph: onnx.ModelProto, function: Function, given: Sequence[Tensor]) -> onnx.ModelProto:
+def checked(
+    graph: onnx.ModelProto, function: Function, inputs: Sequence[Tensor]
+) -> onnx.ModelProto:
     """On inputs of other sizes than the traced ones, since a trace may have fixed a size."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:
         session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
-        feed = {own.name: given[int(own.name[3:])].numpy() for own in session.get_inputs()}
-        for found, expected in zip(session.run(None, feed), function(*given), strict=True):
-            np.testing.assert_allclose(found, expected.numpy(), rtol=0.01, atol=0.01)
+        feed = {entry.name: inputs[place_of(entry.name)].numpy() for entry in session.get_inputs()}
+        for actual, expected in zip(session.run(None, feed), function(*inputs), strict=True):
+            np.testing.assert_allclose(actual, expected.numpy(), rtol=0.01, atol=0.01)
     except Exception as error:
         raise EngineError("the model gives other results in ONNX than in torch") from error
     return graph
@@ -96,8 +107,7 @@ def encoder_graph(encoder: Encoder, fast: bool) -> onnx.ModelProto:
     """
     size, encoder = encoder.config.size, encoder.in_float32()
     pixels = torch.zeros(1, size, size, 3, dtype=torch.uint8)
-    given = [pixels, torch.arange(side**2)] if (side := mask_side(encoder.config)) else [pixels]
-    inputs = {f"in_{place}": (own.numpy().dtype, own.shape) for place, own in enumerate(given)}
+    examples = [pixels, torch.arange(side**2)] if (side := mask_side(encoder.config)) else [pixels]
 
     def rounded(*maps: Tensor | None) -> list[Tensor]:
         return [encoder.on_grid(*maps).values.half().float()]  # type: ignore[arg-type]
@@ -106,13 +116,21 @@ def encoder_graph(encoder: Encoder, fast: bool) -> onnx.ModelProto:
         return rounded(*encoder.maps(encoder.normalise(photo), *kept))
 
     if not fast:
-        return traced(encoder, exact, given)
+        return traced(encoder, exact, examples)
     inner, writer = int8_graph(encoder), Writer()
-    found = [torch.zeros(1, *encoder.map_shape()), torch.zeros(1, encoder.width)]
+    maps = [torch.zeros(1, *encoder.map_shape()), torch.zeros(1, encoder.width)]
     values = writer.inline(traced(encoder, lambda x: [encoder.normalise(x)], [pixels]), ["in_0"])
-    last = traced(encoder, rounded, found[: len(inner.graph.output)])
+    last = traced(encoder, rounded, maps[: len(inner.graph.output)])
     (features,) = writer.inline(last, writer.inline(inner, [*values, "in_1"]))
+    inputs = {f"in_{n}": (tensor.numpy().dtype, tensor.shape) for n, tensor in enumerate(examples)}
     return writer.finished(inputs, {features: (np.float32, [None] * 3)})
+
+
+class Example(NamedTuple):
+    """The inputs to trace an operation with."""
+
+    inputs: list[Tensor]
+    free: list[int]  # how many of each one's first axes may change in size
 
 
 @torch.no_grad()
@@ -120,51 +138,61 @@ def decoder_graphs(
     saved: Checkpoint, decoder: Decoder, encoder: Encoder
 ) -> dict[str, onnx.ModelProto]:
     """Each function of model/operations.py that this model has a use for."""
-    grid = encoder.grid
-    cells, rng = grid[0] * grid[1], torch.Generator().manual_seed(0)
 
-    def inputs(count: int) -> dict[str, tuple[list[Tensor], list[int]]]:
-        """Each part's, with the number of their axes that are free."""
-        values = torch.randn(count, cells + encoder.origin.pooled, encoder.width, generator=rng)
-        tokens = torch.randint(len(saved.tokenizer), (count, count + 1, count + 2), generator=rng)
-        used, time = torch.rand(count + 2, cells, generator=rng).softmax(1), torch.tensor(count)
-        prompt = decoder.prompt(Features(values, grid))
-        if decoder.pointer:  # a user's words widen it
-            prompt = Prompt(prompt.manner, *(torch.cat([p, p[:, :count]], 1) for p in prompt[1:]))
-        started = operations.start(decoder, Features(values, grid), *prompt)
-        slots, memory = torch.arange(1, count * count), started[:-4]
-        state = [part[slots // count] for part in started[-4:]]
-        stepped = [time, time, slots, slots % len(saved.tokenizer), *memory, *state]
-        own = {
-            "start": ([values, *prompt], [1, 1, 2, 2, 2]),
-            "step": (stepped, [0, 0, *[1] * 6, *[2] * len(memory[4:]), 1, 1, 1, 2]),
-        }
-        if saved.config.loss.bag_of_words and not saved.labels.tags:
-            own["guess"] = [values], [1]
-        if decoder.pointer:
-            own["offer"] = [values], [1]
-        if decoder.tagger:
-            own["tag"] = [values], [1]
-        if decoder.verifier:
-            own["judge"] = [values, tokens, -torch.rand(tokens.shape, generator=rng)], [1, 3, 3]
-        if decoder.grounder:
-            own["ask"] = [values[:1], tokens[:1, :, :1].repeat(1, 1, CONTEXT)], [0, 2]
-        elif decoder.design.hard:
-            tried = [values[:1], time, tokens[0, 0, :2], used[0], *(part[:1] for part in state)]
-            own["try_cells"] = tried, [*[0] * 7, 2]
-        else:
-            own["guess_cells"] = [values[:1], tokens[0, 0], used], [0, 1, 1]
-        return own
+    def graph(name: str) -> onnx.ModelProto:
+        def function(*inputs: Tensor) -> Sequence[Tensor]:
+            if name == "step":
+                return operations.step(decoder, encoder.grid, *inputs)
+            photos = Features(inputs[0], encoder.grid)
+            return operations.OPERATIONS[name](decoder, photos, *inputs[1:])
 
-    def function(part: str) -> Function:
-        if part == "step":
-            return partial(operations.step, decoder, grid)
-        return lambda values, *rest: operations.OPERATIONS[part](
-            decoder, Features(values, grid), *rest
-        )
+        return checked(traced(decoder, function, *examples[name]), function, larger[name].inputs)
 
-    others = inputs(3)
-    return {
-        part: checked(traced(decoder, function(part), *own), function(part), others[part][0])
-        for part, own in inputs(2).items()
+    rng = torch.Generator().manual_seed(0)
+    larger, examples = (_examples(saved, decoder, encoder, count, rng) for count in (3, 2))
+    return {name: graph(name) for name in examples}
+
+
+def _examples(
+    saved: Checkpoint, decoder: Decoder, encoder: Encoder, count: int, rng: torch.Generator
+) -> dict[str, Example]:
+    """For each operation, with `count` photos. Every size that may change grows with `count`."""
+    cells, known = prod(encoder.grid), len(saved.tokenizer)
+    features = torch.randn(count, cells + encoder.origin.pooled, encoder.width, generator=rng)
+    tokens = torch.randint(known, (count, count + 1, count + 2), generator=rng)
+    used, time = torch.rand(count + 2, cells, generator=rng).softmax(1), torch.tensor(count)
+    prompt = decoder.prompt(photos := Features(features, encoder.grid))
+    if decoder.pointer:  # a user's words widen it
+        prompt = Prompt(prompt.manner, *(torch.cat([p, p[:, :count]], 1) for p in prompt[1:]))
+    started = Started.of(operations.start(decoder, photos, *prompt))
+    slots = torch.arange(1, count * count)
+    state = [field[slots // count] for field in started.state]
+    step = Step(time, torch.tensor(count), slots, slots % known, started.memory, state)
+    # The candidates, which end the memory, vary in number. The feed, which ends the state, has no
+    # width after the first step of some models.
+    free_memory = [1, 1, 1, 1, *[2] * len(Candidates._fields) * bool(decoder.pointer)]
+    free_step = Step(time=0, width=0, slots=1, last=1, memory=free_memory, state=[1, 1, 1, 2])
+
+    examples = {
+        "start": Example([features, *prompt], [1, *Prompt(manner=1, names=2, offers=2, fits=2)]),
+        "step": Example(step.flat(), free_step.flat()),
     }
+    if saved.config.loss.bag_of_words and not saved.labels.tags:
+        examples["guess"] = Example([features], [1])
+    if decoder.pointer:
+        examples["offer"] = Example([features], [1])
+    if decoder.tagger:
+        examples["tag"] = Example([features], [1])
+    if decoder.verifier:
+        log_probs = -torch.rand(tokens.shape, generator=rng)
+        examples["judge"] = Example([features, tokens, log_probs], [1, 3, 3])
+    if decoder.grounder:
+        questions = tokens[:1, :, :1].repeat(1, 1, CONTEXT)
+        examples["ask"] = Example([features[:1], questions], [0, 2])
+    elif decoder.design.hard:
+        pair, one_state = tokens[0, 0, :2], [field[:1] for field in state]
+        inputs = [features[:1], time, pair, used[0], *one_state]
+        examples["try_cells"] = Example(inputs, [*[0] * (len(inputs) - 1), 2])
+    else:
+        examples["guess_cells"] = Example([features[:1], tokens[0, 0], used], [0, 1, 1])
+    return examples

@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, compose, helper, numpy_helper
 
+from captioner.onnx.cache import place_of
+
 OPSET = 17
 RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
 WEIGHT_LEVELS = 63  # 7 bits, or sums of two products would overflow on processors without VNNI
@@ -42,28 +44,29 @@ class Writer:
     def inline(self, model: onnx.ModelProto, inputs: list[Any]) -> list[str]:
         """Call a whole graph, whose inputs' names end in their places. Returns its outputs."""
         graph = compose.add_prefix_graph(model.graph, f"{next(self.names)}/")
-        for own in graph.input:
-            self.node("Identity", [inputs[int(own.name.rpartition("_")[2])]], own.name)
+        for parameter in graph.input:
+            self.node("Identity", [inputs[place_of(parameter.name)]], parameter.name)
         self.nodes += graph.node
         self.constants += graph.initializer
-        return [own.name for own in graph.output]
+        return [output.name for output in graph.output]
 
     def graph(self, inputs: Values, outputs: Values) -> onnx.GraphProto:
-        first, last = (
-            [
-                helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(np.dtype(t)), s)
-                for k, (t, s) in side.items()
-            ]
-            for side in (inputs, outputs)
-        )
-        return helper.make_graph(self.nodes, next(self.names), first, last, self.constants)
+        name = next(self.names)
+        return helper.make_graph(self.nodes, name, _typed(inputs), _typed(outputs), self.constants)
 
     def finished(self, inputs: Values, outputs: Values) -> onnx.ModelProto:
         operators = [helper.make_opsetid("", OPSET), helper.make_opsetid(RUNTIME, 1)]
         return helper.make_model(self.graph(inputs, outputs), opset_imports=operators, ir_version=8)
 
     def _named(self, inputs: list[Any]) -> list[str]:
-        return [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        return [value if isinstance(value, str) else self.constant(value) for value in inputs]
+
+
+def _typed(values: Values) -> list[onnx.ValueInfoProto]:
+    return [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+        for name, (dtype, shape) in values.items()
+    ]
 
 
 def floats(**axes: int) -> Values:

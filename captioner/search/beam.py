@@ -56,9 +56,14 @@ class Beams(NamedTuple):
         self, rows: np.ndarray, tokens: np.ndarray, values: np.ndarray, first: int
     ) -> "Beams":
         """Those rows, a token longer. `first` is the place of this step's first glimpse."""
-        own = self.where(rows)
-        longer = map(np.column_stack, zip(own[2:], (tokens, values, first + rows), strict=True))
-        return Beams(own.inputs, own.totals + values, *longer)
+        parents = self.where(rows)
+        return Beams(
+            inputs=parents.inputs,
+            totals=parents.totals + values,
+            tokens=np.column_stack([parents.tokens, tokens]),
+            log_probs=np.column_stack([parents.log_probs, values]),
+            steps=np.column_stack([parents.steps, first + rows]),
+        )
 
 
 def beam_search(
@@ -102,12 +107,8 @@ def beam_search(
         ended.append(beams.where(tokens == END))
         room -= np.bincount(ended[-1].inputs, minlength=count)
         going = (tokens != END) & (room[beams.inputs] > 0)
-        beams, slots, parents, tokens = (
-            beams.where(going),
-            slots[going],
-            parents[going],
-            tokens[going],
-        )
+        beams = beams.where(going)
+        slots, parents, tokens = slots[going], parents[going], tokens[going]
         if not going.any():
             break
     cut = cut or [beams.where(required.met(beams.tokens))]
@@ -146,6 +147,13 @@ def _prune(
     return groups[order] * config.beam_size + ranks[kept], rows[order], columns[order]
 
 
+class _Finalist(NamedTuple):
+    truncated: bool
+    score: float
+    beams: Beams
+    row: int
+
+
 def _ranked(
     ended: list[Beams],
     cut: list[Beams],
@@ -154,26 +162,29 @@ def _ranked(
     length_penalty: float,
     top: int,
 ) -> list[list[Hypothesis]]:
-    entries: list[list[tuple[bool, float, Beams, int]]] = [[] for _ in range(count)]
-    for truncated, beams in (*((False, each) for each in ended), *((True, each) for each in cut)):
-        scores = beams.totals.astype(float) / beams.tokens.shape[1] ** length_penalty
-        for row in np.flatnonzero(np.isfinite(scores)).tolist():
-            entries[beams.inputs[row]].append((truncated, -scores[row], beams, row))
+    finalists: list[list[_Finalist]] = [[] for _ in range(count)]
+    for truncated, groups in ((False, ended), (True, cut)):
+        for beams in groups:
+            scores = beams.totals.astype(float) / beams.tokens.shape[1] ** length_penalty
+            for row in np.flatnonzero(np.isfinite(scores)).tolist():
+                finalists[beams.inputs[row]].append(_Finalist(truncated, scores[row], beams, row))
     maps, gates = stepper.glimpses()
 
-    def best(own: list[tuple[bool, float, Beams, int]]) -> list[Hypothesis]:
-        found: list[Hypothesis] = []
-        for truncated, _, beams, row in sorted(own, key=lambda entry: entry[:2]):
+    def best(rivals: list[_Finalist]) -> list[Hypothesis]:
+        kept: list[Hypothesis] = []
+        for truncated, _, beams, row in sorted(rivals, key=lambda f: (f.truncated, -f.score)):
             said = beams.tokens[row] != END
-            tokens, log_probs, steps = (part[row][said] for part in beams[2:])
-            if all(tokens.tolist() != other.tokens for other in found):  # ended, and also cut
-                details = log_probs, maps[steps], gates[steps], float(beams.totals[row])
-                found.append(Hypothesis(tokens.tolist(), *details, truncated))
-            if len(found) == top:
+            tokens, steps = beams.tokens[row, said].tolist(), beams.steps[row, said]
+            if all(tokens != other.tokens for other in kept):  # ended, and also cut
+                log_probs, total = beams.log_probs[row, said], float(beams.totals[row])
+                kept.append(
+                    Hypothesis(tokens, log_probs, maps[steps], gates[steps], total, truncated)
+                )
+            if len(kept) == top:
                 break
-        return found
+        return kept
 
-    return [*map(best, entries)]
+    return [*map(best, finalists)]
 
 
 def follow(stepper: Stepper, tokens: Sequence[int]) -> list[Hypothesis]:

@@ -23,9 +23,10 @@ class Required:
 
     def met(self, said: np.ndarray) -> np.ndarray:
         """Whether each of N beams holds every phrase."""
-        return np.all([holds(said, phrase) for phrase in self.phrases], 0) & np.ones(
-            len(said), bool
-        )
+        met = np.ones(len(said), bool)
+        for phrase in self.phrases:
+            met &= holds(said, phrase)
+        return met
 
     def __call__(self, log_probs: LogProbs, said: Prefixes) -> None:
         log_probs[np.flatnonzero(~self.met(said.tokens)), END] = -math.inf
@@ -36,9 +37,8 @@ class Required:
         for phrase in self.phrases:
             reached = np.zeros_like(whole)
             for count, token in enumerate(phrase):
-                reached[ends_with(said, phrase[:count])[:, None] & (candidates == token)] = (
-                    count + 1
-                )
+                goes_on = ends_with(said, phrase[:count])[:, None] & (candidates == token)
+                reached[goes_on] = count + 1
             done = holds(said, phrase)[:, None] | (reached == len(phrase))
             whole, begun = whole + done * len(phrase), np.maximum(begun, reached * ~done)
         return whole + begun

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from captioner.config import SearchConfig
-from captioner.words.tokenizers import END, START, Tokenizer
+from captioner.words.tokenizers import END, START, UNKNOWN, Tokenizer
 
 LogProbs = Any
 """(N, V), in the stepper's own kind of array. Filters only index it, as any kind allows."""
@@ -122,10 +122,17 @@ class Ban:
 
     @cached_property
     def _by_start(self) -> dict[tuple[int, ...], list[int]]:
-        found: dict[tuple[int, ...], list[int]] = {}
+        lasts: dict[tuple[int, ...], list[int]] = {}
         for *start, last in self.phrases:
-            found.setdefault(tuple(start), []).append(last)
-        return found
+            lasts.setdefault(tuple(start), []).append(last)
+        return lasts
+
+
+@lru_cache(8)  # each batch of a job bans the same phrases, and there may be thousands
+def ban(phrases: tuple[tuple[str, ...], ...], tokenizer: Tokenizer) -> Ban:
+    """Of those phrases that the model has the words to say."""
+    spelt = (tokenizer.encode(words).tokens for words in phrases)
+    return Ban([tokens for tokens in spelt if UNKNOWN not in tokens])
 
 
 @dataclass(frozen=True)

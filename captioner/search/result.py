@@ -66,17 +66,17 @@ class Result:
         return math.exp(self.log_prob / (len(self.words) + 1))
 
 
-def by_word(found: Hypothesis, text: Tokenized) -> dict[str, Any]:
+def by_word(hypothesis: Hypothesis, text: Tokenized) -> dict[str, Any]:
     """A `Result`'s fields. A word's probability is its tokens' product, and its map their mean."""
     return {
         "words": text.words,
-        "probabilities": [float(np.exp(found.log_probs[span].sum())) for span in text.spans],
-        "attention": text.by_word(found.maps),
-        "log_prob": found.log_prob,
+        "probabilities": [float(np.exp(hypothesis.log_probs[span].sum())) for span in text.spans],
+        "attention": text.by_word(hypothesis.maps),
+        "log_prob": hypothesis.log_prob,
         "unknown": text.unknown,
-        "gates": text.by_word(found.gates).ravel().tolist(),
-        "truncated": found.truncated,
-        "_usable": found.usable,
+        "gates": text.by_word(hypothesis.gates).ravel().tolist(),
+        "truncated": hypothesis.truncated,
+        "_usable": hypothesis.usable,
     }
 
 

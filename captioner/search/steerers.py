@@ -10,13 +10,13 @@ from captioner.search.beam import Hypothesis, Stepper, beam_search
 from captioner.search.constraints import Required
 from captioner.search.filters import (
     After,
-    Ban,
     Filter,
     Force,
     MinLength,
     Offered,
     Once,
     Suppress,
+    ban,
     standard_filters,
 )
 from captioner.search.new_words import OnlyInPhrase, WithNewWords
@@ -39,7 +39,7 @@ class Steerer:
         numbers = count(len(self.tokenizer))
         texts = [*map(self.tokenizer.encode, (self.steering.prefix, *self.steering.include))]
         for text in texts:
-            text.tokens[:] = [next(numbers) if own == UNKNOWN else own for own in text.tokens]
+            text.tokens[:] = [next(numbers) if token == UNKNOWN else token for token in text.tokens]
         self.new = range(len(self.tokenizer), next(numbers))
         return texts
 
@@ -49,17 +49,16 @@ class Steerer:
         steering, start = self.steering, self.prefix.tokens
         required = Required([phrase.tokens for phrase in self.phrases])
         needed = len(start) + required.last_bank
-        spare = sum(len(own.words) - len(own.tokens) for own in (self.prefix, *self.phrases))
+        spare = sum(len(text.words) - len(text.tokens) for text in (self.prefix, *self.phrases))
         least, most = steering.min_words - spare, steering.max_words and steering.max_words - spare
-        banned = (self.tokenizer.encode(own).tokens for own in steering.forbidden(config.discreet))
         free: list[Filter] = [*standard_filters(config, self.tokenizer), *filters, MinLength(least)]
-        free.append(Ban([tokens for tokens in banned if UNKNOWN not in tokens]))
-        stepper, own = self._with_new_words(stepper, (most or math.inf) - needed)
+        free.append(ban(tuple(steering.forbidden(config.discreet)), self.tokenizer))
+        stepper, on_new_words = self._with_new_words(stepper, (most or math.inf) - needed)
         # The model's own limit leaves room for what is demanded. One more step takes the end token.
         config = replace(
             config, max_words=most + 1 if most else config.max_words + max(needed, least)
         )
-        rules: list[Filter] = [Force(start), After(len(start), [*free, *own])]
+        rules: list[Filter] = [Force(start), After(len(start), [*free, *on_new_words])]
         return beam_search(stepper, config, rules, top, required, bool(most))
 
     def _with_new_words(self, stepper: Stepper, room: float) -> tuple[Stepper, list[Filter]]:
@@ -82,11 +81,9 @@ class Steerer:
     def decode(self, tokens: Sequence[int], photo: int = 0) -> Tokenized:
         """With the user's words as the user wrote them."""
         text = self._spelt(tokens, photo)
-        for words, own, _ in (self.prefix, *self.phrases):
-            places = (
-                i for i, s in enumerate(text.spans) if [*tokens[s.start :]][: len(own)] == own
-            )
-            first = next(places, 0)
+        for words, demanded, _ in (self.prefix, *self.phrases):
+            runs = [[*tokens[span.start :]][: len(demanded)] for span in text.spans]
+            first = runs.index(demanded) if demanded in runs else 0
             text.words[first : first + len(words)] = words
         return text
 
@@ -101,12 +98,12 @@ class CopyingSteerer(Steerer):
         self, steering: Steering, tokenizer: Tokenizer, prompt: Prompt, word_bank: WordBank
     ) -> None:
         self.word_bank = word_bank
-        self.given: dict[int, Phrase] = {}  # by token
+        self.typed: dict[int, Phrase] = {}  # the user's words, by their token
         super().__init__(steering, tokenizer, prompt)
         self.texts = [self.prompt.candidates(p, word_bank) for p in range(len(prompt.names))]
         # A name would get round the filters, which see only its token.
         ruled = [*steering.exclude, *steering.include]
-        unwanted = {fold(own[-1]) for own in ruled} | steering.gendered
+        unwanted = {fold(phrase[-1]) for phrase in ruled} | steering.gendered
         for p, texts in enumerate(self.texts):
             for place, words in enumerate(fold(text).split() for text in texts):
                 clashes = not unwanted.isdisjoint(words) or (steering.max_words and len(words) > 1)
@@ -125,12 +122,10 @@ class CopyingSteerer(Steerer):
         texts = [prefix]
         for words in self.steering.include:
             text = self.tokenizer.encode(words)
-            one = self.word_bank.number_of(folded := fold(" ".join(words))) != UNKNOWN
-            if (
-                UNKNOWN in text.tokens
-                or _is_name(words)
-                or (one and folded not in self.language.function_words)
-            ):
+            folded = fold(" ".join(words))
+            in_bank = self.word_bank.number_of(folded) != UNKNOWN
+            names_a_thing = in_bank and folded not in self.language.function_words
+            if UNKNOWN in text.tokens or _is_name(words) or names_a_thing:
                 text = Tokenized([*words], [self._give(words)], [range(1)] * len(words))
             texts.append(text)
         return texts
@@ -140,20 +135,22 @@ class CopyingSteerer(Steerer):
         if _is_name(words):
             number, offer = UNKNOWN, Offer.PROPER
         else:  # a phrase that the bank lacks goes by its last word
-            numbers = (self.word_bank.number_of(fold(" ".join(own))) for own in (words, words[-1:]))
+            numbers = (
+                self.word_bank.number_of(fold(" ".join(form))) for form in (words, words[-1:])
+            )
             number, offer = next((n for n in numbers if n != UNKNOWN), UNKNOWN), Offer.WANTED
         self.prompt.give(slice(None), -1, number, offer)
-        self.given[token := len(self.tokenizer) + self.prompt.names.shape[1] - 1] = words
+        self.typed[token := len(self.tokenizer) + self.prompt.names.shape[1] - 1] = words
         return token
 
     def _with_new_words(self, stepper: Stepper, room: float) -> tuple[Stepper, list[Filter]]:
-        known, found = len(self.tokenizer), (self.prompt.names.shape[1] - len(self.given)) // 2
+        known, found = len(self.tokenizer), (self.prompt.names.shape[1] - len(self.typed)) // 2
         return stepper, [Offered(known, self.prompt.offers), Once(known, found)]
 
     def _spelt(self, tokens: Sequence[int], photo: int) -> Tokenized:
         entries, text = [*self.tokenizer.vocabulary, *self.texts[photo]], Tokenized([], [], [])
         for time, token in enumerate(tokens):
-            words = self.given.get(token) or entries[token].split()
+            words = self.typed.get(token) or entries[token].split()
             text.words.extend(words)
             text.spans.extend([range(time, time + 1)] * len(words))
             text.tokens.append(token if entries[token] else UNKNOWN)

@@ -57,9 +57,9 @@ class Steering:
             for phrase in _phrases("exclude", exclude, MAX_EXCLUDED)
             for form in sorted(language.forms(fold(phrase[-1])))
         }
-        for own, (form, typed) in product((start, *kept), banned.items()):
-            if within(form, own):
-                raise UsageError(f"cannot both say {' '.join(own)!r} and exclude {typed!r}")
+        for phrase, (form, typed) in product((start, *kept), banned.items()):
+            if within(form, phrase):
+                raise UsageError(f"cannot both say {' '.join(phrase)!r} and exclude {typed!r}")
         needed, most = sum(map(len, (start, *kept))), max_words or MAX_WORDS
         refuse(
             [
@@ -74,8 +74,16 @@ class Steering:
                 (neutral and not language.gendered, "only an English caption can be made neutral"),
             ]
         )
-        limits = int(min_words or 0), max_words and int(most)
-        return cls(start, tuple(kept), tuple(banned), *limits, style, bool(neutral), language)
+        return cls(
+            prefix=start,
+            include=tuple(kept),
+            exclude=tuple(banned),
+            min_words=int(min_words or 0),
+            max_words=max_words and int(most),
+            style=style,
+            neutral=bool(neutral),
+            language=language,
+        )
 
     @property
     def gendered(self) -> frozenset[str]:
@@ -92,8 +100,8 @@ class Steering:
             *((word,) for word in self.gendered),
             *(self.language.guessing if discreet else ()),
         ]
-        demanded = [own for own in (self.prefix, *self.include) if own]
-        free = (own for own in unsaid if not any(within(own, other) for other in demanded))
+        demanded = [phrase for phrase in (self.prefix, *self.include) if phrase]
+        free = (phrase for phrase in unsaid if not any(within(phrase, other) for other in demanded))
         return [*self.exclude, *free]
 
     def expected(self, shares: Mapping[str, float], discreet: bool) -> dict[str, float]:
@@ -108,8 +116,8 @@ class Steering:
         return allowed | {" ".join(phrase): 1.0 for phrase in self.include}
 
 
-def _phrases(name: str, given: str | Iterable[str] | None, limit: int) -> list[Phrase]:
-    texts = [given] if isinstance(given, str) else [*(given or ())]
+def _phrases(name: str, typed: str | Iterable[str] | None, limit: int) -> list[Phrase]:
+    texts = [typed] if isinstance(typed, str) else [*(typed or ())]
     if not all(isinstance(text, str) and len(text) <= MAX_CHARACTERS for text in texts):
         raise UsageError(f"{name} takes text of up to {MAX_CHARACTERS:,} characters")
     phrases = {text: tuple(split_words(text)) for text in texts if text.strip()}

@@ -12,21 +12,21 @@ from captioner.words.tokenizers import END
 
 
 def tables(
-    found: Sequence[Sequence[Hypothesis]], prompt: Prompt, known: int
+    by_photo: Sequence[Sequence[Hypothesis]], prompt: Prompt, known: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each photo's R captions in the word bank's numbers, and their log-probabilities: (P, R, T).
 
-    At least one end token follows each caption. The first has the probability of ending there.
+    At least one end token follows caption caption. The first has the probability of ending there.
     """
-    longest = max(len(each.tokens) for own in found for each in own)
-    words = np.full((len(found), max(map(len, found)), longest + 1), END)
+    longest = max(len(caption.tokens) for captions in by_photo for caption in captions)
+    words = np.full((len(by_photo), max(map(len, by_photo)), longest + 1), END)
     log_probs = np.zeros(words.shape, np.float32)
-    for p, own in enumerate(found):
+    for p, captions in enumerate(by_photo):
         numbers = np.concatenate([np.arange(known), prompt.names[p]])
-        for r, each in enumerate(own):
-            end = len(each.tokens)
-            words[p, r, :end], log_probs[p, r, :end] = numbers[each.tokens], each.log_probs
-            log_probs[p, r, end] = each.log_prob - each.log_probs.sum()
+        for r, caption in enumerate(captions):
+            end = len(caption.tokens)
+            words[p, r, :end], log_probs[p, r, :end] = numbers[caption.tokens], caption.log_probs
+            log_probs[p, r, end] = caption.log_prob - caption.log_probs.sum()
     return words, log_probs
 
 
