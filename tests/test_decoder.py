@@ -52,7 +52,7 @@ def test_the_decoder_is_the_papers_equations_round_torchs_own_lstm():
 @given(BATCHES)
 def test_a_captions_probabilities_do_not_depend_on_its_batch(photos):
     model, features = tiny_decoder(), photo_features(len(photos), 4)
-    photos = [[[START, *words, END] for words in own] for own in photos]
+    photos = [[[START, *words, END] for words in captions] for captions in photos]
     packed = pack(photos)
     together, _ = teacher(model, features, packed)
     assert len(packed.slots) == sum(map(len, photos))
@@ -104,8 +104,8 @@ def test_padding_a_batch_to_a_fixed_shape_changes_neither_the_loss_nor_the_gradi
     examples, config = random_examples(random.Random(count), count), LossConfig(expectation=1.0)
 
     def outcome(fixed):
-        loss, parts = objective(config, decoder, features, examples, fixed=fixed)
-        return loss, parts, torch.autograd.grad(loss, [*decoder.parameters()])
+        loss, terms = objective(config, decoder, features, examples, fixed=fixed)
+        return loss, terms, torch.autograd.grad(loss, [*decoder.parameters()])
 
     torch.testing.assert_close(outcome(True), outcome(False), atol=1e-4, rtol=1e-3)
 
@@ -114,7 +114,7 @@ def test_an_epoch_of_fixed_batches_has_few_shapes():
     batches = epoch_batches(random_examples(random.Random(0), 6000), 160, "seed")
 
     def shapes(fixed):
-        built = (collate(own, photo_features(len(own), 4), fixed=fixed) for own in batches)
+        built = (collate(batch, photo_features(len(batch), 4), fixed=fixed) for batch in batches)
         return {(len(b.inputs), b.captions.width, *b.captions.sizes) for b in built}
 
     assert len(shapes(True)) <= 12 < 100 < len(shapes(False))

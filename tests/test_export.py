@@ -12,6 +12,7 @@ import torch
 from conftest import COLOURS, ROOT, SAMPLES, square_photo
 
 from captioner import Captioner, CaptionerError, register_head
+from captioner.encoders.features import Features
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.paths import find_checkpoint
 from captioner.inference.loading import load_model
@@ -46,8 +47,8 @@ def by_onnxruntime_alone(path, photos):
     pixels = np.stack([load_pixels(photo, int(facts["side"]), facts["resize"]) for photo in photos])
     tokens, attention = session.run(None, {"pixels": pixels})
     assert (tokens.dtype, tokens.shape) == (np.int64, attention.shape[:2])
-    lengths = [own.index(end) for own in tokens.tolist()]
-    texts = [" ".join(words[t] for t in own[:n]) for own, n in zip(tokens, lengths, strict=True)]
+    lengths = [row.index(end) for row in tokens.tolist()]
+    texts = [" ".join(words[t] for t in row[:n]) for row, n in zip(tokens, lengths, strict=True)]
     return texts, [maps[:n] for maps, n in zip(attention, lengths, strict=True)]
 
 
@@ -62,12 +63,29 @@ def assert_alike(found, expected):
     assert [box is None for box in found.boxes] == [box is None for box in expected.boxes]
 
 
+def share_features(model, engine):
+    """Give torch the engine's features, which may differ from its own only in the last bit.
+
+    Features are rounded to half precision, and the two runtimes round a few of them apart. That is
+    enough to turn a near tie: at word 19 of one photo, the random luong-local-p has a cell within
+    0.00001 of its window's hard edge, and the caption goes another way if the cell falls outside.
+    """
+    in_torch = model._model.encode
+
+    def encode(pixels):
+        values, expected = engine._model.encode(pixels), in_torch(pixels)
+        np.testing.assert_allclose(values, expected.values.float(), rtol=2**-10, atol=1e-4)
+        return Features(torch.from_numpy(values).half(), expected.grid)
+
+    model._model.encode = encode
+
+
 SEARCHES = [
     {},
     {"search.beam_size": 1, "search.max_words": 4},
     {"search.beam_size": 5, "search.no_repeat": 2, "search.length_penalty": 2},
     {"search.no_repeat": 0, "search.max_words": 6, "search.length_penalty": 0},
-    {"search.discreet": True, "search.max_words": 12},
+    {"search.discreet": True},
 ]
 
 
@@ -76,26 +94,26 @@ def test_every_photo_model_exports_and_gives_torchs_captions(cli, toy_run, tmp_p
     settings = {"model.attention": head, **SEARCHES[number % len(SEARCHES)]}
     source, out = random_model(toy_run, tmp_path / "m.safetensors", number, **settings), "m.onnx"
     assert cli("export", "--checkpoint", source, "--out", tmp_path / out)[0] == 0
-    model = Captioner.load(source, device="cpu")
+    model, engine = Captioner.load(source, device="cpu"), Captioner.load(tmp_path / out)
+    share_features(model, engine)
     expected = [*model.caption_many(PHOTOS)]
     for count in (1, len(PHOTOS)):
         texts, maps = by_onnxruntime_alone(tmp_path / out, PHOTOS[:count])
         assert texts == [result.text for result in expected[:count]]
-        for own, result in zip(maps, expected, strict=False):
-            np.testing.assert_allclose(own, result.attention, atol=5e-3)
+        for attention, result in zip(maps, expected, strict=False):
+            np.testing.assert_allclose(attention, result.attention, atol=5e-3)
 
-    engine = Captioner.load(tmp_path / out)
     for found, result in zip(engine.caption_many(PHOTOS), expected, strict=True):
         assert_alike(found, result)
     steering = {"prefix": "big", "include": "Biscuit", "exclude": "red", "max_words": 5}
-    assert_alike(*(each.caption(PHOTOS[0], **steering) for each in (engine, model)))
-    assert_alike(*(each.explain(PHOTOS[0], "a red zyxxy") for each in (engine, model)))
+    assert_alike(*(runtime.caption(PHOTOS[0], **steering) for runtime in (engine, model)))
+    assert_alike(*(runtime.explain(PHOTOS[0], "a red zyxxy") for runtime in (engine, model)))
 
 
 def test_the_size_of_a_job_does_not_choose_its_back_end(toy_run):
     path = find_checkpoint(toy_run)
     models = [Captioner(load_model(path, photos=photos, device="cpu")) for photos in (1, 3, 10**6)]
-    assert {type(own._model) for own in models} == {OnnxModel}
+    assert {type(model._model) for model in models} == {OnnxModel}
 
 
 def without_torch(*args):
@@ -157,7 +175,7 @@ def test_wrong_uses_of_an_exported_file_get_one_line(cli, exported, toy_run, toy
 
 
 @pytest.fixture
-def own_cache(tmp_path, monkeypatch):
+def engines(tmp_path, monkeypatch):
     monkeypatch.setenv("CAPTIONER_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache" / "engines"
 
@@ -167,37 +185,37 @@ def flipped(content):
     return content[:middle] + bytes(255 - b for b in content[middle:][:64]) + content[middle + 64 :]
 
 
-def test_a_damaged_or_outdated_engine_is_rebuilt_in_silence(cli, toy_run, own_cache, monkeypatch):
+def test_a_damaged_or_outdated_engine_is_rebuilt_in_silence(cli, toy_run, engines, monkeypatch):
     call = ["caption", SAMPLES / "cat.jpg", "--json", "--checkpoint", toy_run]
     first = cli(*call)
     assert (first[0], first[2]) == (0, [])
     damages = {"encoder.weights": flipped, "step.onnx": lambda content: content[:100]}
     for name, damage in {**damages, "manifest.json": lambda _: b"[]"}.items():
-        path = next(own_cache.glob(f"*/{name}"))
+        path = next(engines.glob(f"*/{name}"))
         path.write_bytes(bad := damage(path.read_bytes()))
         assert cli(*call) == first
         assert path.read_bytes() != bad
 
     monkeypatch.setattr(cache, "builder", lambda: "a later release")
     assert cli(*call) == first
-    assert all("a later release" in path.read_text() for path in own_cache.glob("*/manifest.json"))
+    assert all("a later release" in path.read_text() for path in engines.glob("*/manifest.json"))
     monkeypatch.delattr(tracing, "traced")
-    for path in own_cache.glob("*/*"):  # as a copied cache is
+    for path in engines.glob("*/*"):  # as a copied cache is
         path.touch()
     assert cli(*call) == first
 
 
-def test_two_processes_that_build_one_engine_both_succeed(toy_run, own_cache):
+def test_two_processes_that_build_one_engine_both_succeed(toy_run, engines):
     call = [sys.executable, "-m", "captioner", "caption", SAMPLES, "--checkpoint", toy_run]
     both = [subprocess.Popen(call, cwd=ROOT, stdout=subprocess.PIPE) for _ in range(2)]
     first, second = (process.communicate()[0] for process in both)
     assert ([process.returncode for process in both], first.count(b"\n")) == ([0, 0], 4)
     assert first == second
-    assert len([*own_cache.glob("*/manifest.json")]) == 2
+    assert len([*engines.glob("*/manifest.json")]) == 2
 
 
-def test_a_cache_that_cannot_be_written_leaves_the_work_to_torch(cli, toy_run, own_cache):
-    own_cache.parent.write_text("a file")
+def test_a_cache_that_cannot_be_written_leaves_the_work_to_torch(cli, toy_run, engines):
+    engines.parent.write_text("a file")
     status, (line,), errors = cli("caption", SAMPLES / "cat.jpg", "--checkpoint", toy_run)
     assert (status, "square" in line, errors) == (0, True, [])
 
@@ -217,9 +235,9 @@ def test_a_head_that_traces_wrongly_or_not_at_all_runs_on_torch(
     assert tuple(capfd.readouterr()) == ("", "")
 
 
-def test_the_cache_is_listed_and_pruned(cli, toy_run, own_cache):
+def test_the_cache_is_listed_and_pruned(cli, toy_run, engines):
     cli("caption", SAMPLES / "cat.jpg", "--checkpoint", toy_run)
-    (mine := own_cache.parent / "notes.txt").write_text("not the program's")
+    (mine := engines.parent / "notes.txt").write_text("not the program's")
     _, (first, second, total), _ = cli("cache")
     name = first.split("\t")[0]
     assert (name[:8], second[:8], total.endswith("cache")) == ("engines/", "engines/", True)
@@ -228,4 +246,4 @@ def test_the_cache_is_listed_and_pruned(cli, toy_run, own_cache):
     assert cli("cache", "--prune", name)[1][0] == first
     assert cli("cache")[1][:-1] == [second]
     cli("cache", "--prune")
-    assert ([*own_cache.iterdir()], mine.exists()) == ([], True)
+    assert ([*engines.iterdir()], mine.exists()) == ([], True)

@@ -55,10 +55,10 @@ def weights(name, head, h, cue, a, t, shape, radius=1):
         ]
     gaps = [[i - p for i, p in zip(place, centre or place, strict=True)] for place in places]
     raw = torch.stack([score(name, head, h, cue, a_i) for a_i in a]).double().exp()
-    raw = raw * torch.tensor([all(abs(gap) <= radius for gap in own) for own in gaps])
+    raw = raw * torch.tensor([all(abs(gap) <= radius for gap in offset) for offset in gaps])
     alpha = (raw / raw.sum()).float()
     if name == "luong-local-p":
-        distances = torch.stack([sum(gap**2 for gap in own) for own in gaps])
+        distances = torch.stack([sum(gap**2 for gap in offset) for offset in gaps])
         alpha = alpha * torch.exp(-distances / (2 * (radius / 2) ** 2))
     return alpha
 
@@ -126,7 +126,7 @@ def by_the_paper(model, name, inputs, shape, ours, cell="auto", query="auto", in
 
 
 def followed(model, inputs, tokens=(TOKENS,)):
-    return teacher(model, inputs, pack([[own] for own in tokens]))
+    return teacher(model, inputs, pack([[caption] for caption in tokens]))
 
 
 @pytest.mark.parametrize("sentences", [False, True])
@@ -224,21 +224,20 @@ def learn_toy_task(name, reverse, steps=260):
 
     def draw(count):
         sources = [rng.sample(range(3, 23), rng.choice(lengths)) for _ in range(count)]
-        targets = [[START, *(own[::-1] if reverse else own), END] for own in sources]
+        targets = [[START, *(source[::-1] if reverse else source), END] for source in sources]
         return Sentences(sources).batch(range(count)), targets
 
     for step in range(steps):
         inputs, targets = draw(32)
-        objective(losses, model, inputs, [Example(0, [own], [1.0]) for own in targets])[
-            0
-        ].backward()
+        examples = [Example(0, [target], [1.0]) for target in targets]
+        objective(losses, model, inputs, examples)[0].backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 2.0)
         optimizer.param_groups[0]["lr"] = 0.015 * min(1, 3 * (1 - step / steps))
         optimizer.step()
         optimizer.zero_grad()
 
     inputs, targets = draw(100)
-    packed = pack([[own] for own in targets])
+    packed = pack([[target] for target in targets])
     log_probs, seen = teacher(model.eval(), inputs, packed)
     looked_at = inputs[packed.slots[packed.rows], seen.alpha.argmax(1)]
     words = packed.targets != END

@@ -1,3 +1,4 @@
+import onnxruntime
 import pytest
 import torch
 from conftest import SAMPLES, downloads
@@ -7,9 +8,10 @@ from torch.nn.functional import cosine_similarity
 from captioner import Captioner
 from captioner.config import EncoderConfig
 from captioner.encoders.table import make_encoder
+from captioner.encoders.towers import Layout, VisionTower
 from captioner.files import cache_root
 from captioner.inference import int8_encoder as int8
-from captioner.onnx import tracing
+from captioner.onnx import int8_siglip, tracing
 from captioner.photos.loading import load_pixels
 
 
@@ -30,6 +32,23 @@ def test_int8_features_are_near_the_float_ones_and_the_graph_is_built_once(name,
     again = int8.Int8Encoder(encoder)
     assert torch.equal(again(pixels).values.float(), found)
     assert again.cache_identity() == again.identity() != encoder.cache_identity()
+
+
+@pytest.mark.parametrize(("stage", "side"), [(2, 4), (1, 3)])
+@torch.no_grad()
+def test_the_int8_transformer_is_the_tower_but_for_rounding(stage, side):
+    """Every weight is random, so that each one counts, and only some patches are kept."""
+    torch.manual_seed(0)
+    tower = VisionTower(Layout(width=32, layers=2, heads=4, patch=2, side=4)).eval()
+    for parameter in tower.parameters():
+        parameter.add_(0.1 * torch.randn_like(parameter))
+    images, kept = torch.randn(8, 3, 2 * side, 2 * side), torch.randint(side**2, (side**2,))
+    graph = int8_siglip.Graph(tower, int8_siglip.measure(tower, images)).model(stage, side)
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    maps, pooled = session.run(None, {"images_0": images.numpy(), "kept_1": kept.numpy()})
+    found = torch.from_numpy(maps).flatten(2).mT, torch.from_numpy(pooled)
+    for rounded, exact in zip(found, tower(images, stage, kept), strict=True):
+        assert (rounded - exact).norm() < 0.025 * exact.norm()
 
 
 def test_a_damaged_graph_is_built_again(like_windows):  # noqa: F811

@@ -2,18 +2,22 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
+import torch
 from conftest import followed, objective, photo_features, search, teacher, tiny_decoder
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from captioner.config import LossConfig, SearchConfig
+from captioner.config import Config, LossConfig, SearchConfig
 from captioner.datasets.batches import Example, Target
+from captioner.formats.checkpoint import Checkpoint
 from captioner.model.family import FAMILY
 from captioner.model.packing import pack
+from captioner.onnx.fixed_search import Beams, FixedSearch
 from captioner.search import filters
 from captioner.search.beam import beam_search
-from captioner.words.tokenizers import END, START, UNKNOWN, Tokenizer
+from captioner.search.steering import Steering
+from captioner.words.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
 
 WORDS = (3, 4, 5)
 ATTENTIONS = list(FAMILY)
@@ -84,9 +88,9 @@ def test_each_word_keeps_the_probability_and_map_that_training_gives_it(seed, wi
     for item, found in enumerate(search(decoder, features, beam_size=width)):
         for free in found:
             log_probs, weights = taught(decoder, features[[item]], free.tokens)
-            for each in (free, followed(decoder, features[[item]], free.tokens)):
-                np.testing.assert_allclose(each.log_probs, log_probs[:-1], atol=1e-3, rtol=1e-3)
-                np.testing.assert_allclose(each.maps, weights[:-1].view(-1, 2, 2), atol=1e-3)
+            for caption in (free, followed(decoder, features[[item]], free.tokens)):
+                np.testing.assert_allclose(caption.log_probs, log_probs[:-1], atol=1e-3, rtol=1e-3)
+                np.testing.assert_allclose(caption.maps, weights[:-1].view(-1, 2, 2), atol=1e-3)
 
 
 @pytest.mark.parametrize("attention", ATTENTIONS)
@@ -111,7 +115,7 @@ def test_banned_words_never_appear_however_likely():
     decoder = tiny_decoder()
     decoder.output_bias.data[[START, UNKNOWN, 4]] = 50
     found = search(decoder, photo_features(4, 4), banned=[UNKNOWN, 4], beam_size=5)
-    assert {word for own in found for h in own for word in h.tokens} == {3, 5}
+    assert {word for captions in found for h in captions for word in h.tokens} == {3, 5}
 
 
 @pytest.mark.parametrize(("end_bias", "length"), [(-1e4, 6), (50, 1)])
@@ -159,7 +163,7 @@ def test_a_row_in_the_table_of_filters_applies_to_the_search(monkeypatch):
 
     monkeypatch.setitem(filters.FILTERS, "mine", lambda *_: only_threes_for_the_second_photo)
     found = search(tiny_decoder(), photo_features(2, 4), beam_size=6)
-    first, second = ({token for h in own for token in h.tokens} for own in found)
+    first, second = ({token for h in captions for token in h.tokens} for captions in found)
     assert first > second == {3}
 
 
@@ -194,3 +198,43 @@ def test_the_search_over_another_runtime_equals_brute_force(seed):
     allowed.sort(key=lambda words: -table[[START, *words], [*words, END]].astype(float).sum())
     assert [h.tokens for h in found] == allowed
     assert [h.maps[:, 0].tolist() for h in found] == [[START, *words[:-1]] for words in allowed]
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    beam_size=st.integers(1, 5),
+    max_words=st.integers(1, 10),
+    no_repeat=st.integers(0, 3),
+    length_penalty=st.sampled_from([0.0, 0.7, 2.0]),
+    discreet=st.booleans(),
+)
+def test_an_exported_files_search_finds_what_the_search_does(seed, **options):
+    config = SearchConfig(**options)
+    tokenizer = Tokenizer((*SPECIALS, "without", "a", "no", "shirt"))  # of which two phrases guess
+    saved, size = Checkpoint(Config(search=config), tokenizer), len(tokenizer)
+    # Each step has its own table, or the same words in another order would tie.
+    shares = np.random.default_rng(seed).dirichlet(np.ones(size), (config.max_words, size))
+    tables = np.log(shares).astype(np.float32)
+
+    class Changing(Bigrams):
+        def step(self, slots, parents, tokens):
+            self.table = next(coming)
+            return super().step(slots, parents, tokens)
+
+    coming, forbidden = iter(tables), Steering(language=saved.language).forbidden(config.discreet)
+    rules = [*filters.standard_filters(config, tokenizer), filters.Suppress([UNKNOWN])]
+    rules.append(filters.ban(tuple(forbidden), tokenizer))
+    ((expected, *_),) = beam_search(Changing(None), config, rules)
+
+    fixed = FixedSearch(saved, cells=1)
+    _, *carried = fixed.start(torch.zeros(1))
+    for time, table in enumerate(torch.from_numpy(tables)):
+        last = Beams.of(carried).last
+        going, *carried = fixed.step(torch.tensor(time), table[last], last[:, None], *carried)
+        if not going:
+            break
+    beams = Beams.of(carried)
+    (tokens,), (maps,) = fixed.finish(beams.totals, beams.tokens, beams.maps)
+    length = tokens.tolist().index(END)
+    assert tokens[:length].tolist() == expected.tokens
+    assert maps[:length].tolist() == expected.maps.tolist()
