@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import entities, make
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from captioner.datasets.boxes import matched, read_boxes
@@ -74,6 +74,7 @@ def test_a_path_that_is_no_folder_or_zip_is_named(tmp_path, name, message):
 WORDS = st.lists(st.sampled_from(["A", "dog", "'s", ",", "t-shirt", "3.5", "狗"]), max_size=4)
 
 
+@example([([","], ["'s"])])
 @given(st.lists(st.tuples(WORDS, WORDS), min_size=1, max_size=4))
 def test_marking_phrases_changes_no_word(tmp_path_factory, pieces):
     parts = [(" ".join(["big", *inside]), " ".join(after)) for inside, after in pieces]

@@ -87,7 +87,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def add_fast(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    text = "run the encoder in int8, about twice as fast (default: if the model was trained so)"
+    text = "run the encoder in int8, which is faster (default: if the model was trained so)"
     add("--fast", action=argparse.BooleanOptionalAction, help=text)
 
 

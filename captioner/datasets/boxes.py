@@ -176,12 +176,14 @@ def _grounded(line: str, regions: dict[str, Region], name: Path) -> Grounded:
     pieces = PHRASE.split(line)  # plain text, then a chain, its phrase and plain text in turn
     if any("[/EN#" in plain for plain in pieces[::3]):
         raise CaptionerError(f"{name}: a phrase is not written as [/EN#chain/type its words]")
-    words, phrases = folded_words(pieces[0]), []
+    words, phrases, before = folded_words(pieces[0]), [], pieces[0].strip()
 
     def extend(text: str) -> range:
-        first = len(words)
-        # The last word is split again, as a clitic may join it.
-        words[-1:] = folded_words(" ".join([*words[-1:], text.strip()]))
+        nonlocal before
+        first, joins = len(words), before[-1:].isalnum()
+        # Unless a mark follows it, the last word is split again, as a clitic may join it.
+        words[first - joins :] = folded_words(" ".join([*words[first - joins :], text.strip()]))
+        before = text.strip() or before
         return range(first, len(words))
 
     for chain, phrase, plain in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):

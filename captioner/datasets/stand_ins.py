@@ -20,7 +20,7 @@ from captioner.config import DataConfig
 from captioner.datasets.batches import Example
 from captioner.encoders.features import Features
 from captioner.words.bank import WordBank
-from captioner.words.tokenizers import SPECIALS, Tokenizer
+from captioner.words.tokenizers import END, SPECIALS, START, Tokenizer
 
 Captions = Sequence[Sequence[int]]
 
@@ -35,9 +35,8 @@ class Bags:
     def __init__(self, word_bank: WordBank, counts: np.ndarray) -> None:
         weights = np.log1p(counts.sum() / (counts + 10.0) / 10)
         weights[: len(SPECIALS)] = 0
-        words = word_bank.words[: len(counts)]
-        weights[[word in word_bank.language.function_words for word in words]] *= 0.1
-        vectors = word_bank.vectors[: len(counts)]
+        weights[[word in word_bank.language.function_words for word in word_bank.words]] *= 0.1
+        vectors = word_bank.vectors
         centred = vectors - np.average(vectors, 0, weights * counts + 1e-9)
         self.table = torch.tensor(weights[:, None] * centred, dtype=torch.float32)
 
@@ -82,6 +81,7 @@ class StandIns:
 
     scenes: Sequence[Captions]
     starts: np.ndarray  # each scene's first item, and then the number of items
+    entries: Sequence[Captions]  # the same captions, in the word bank's numbers
     bags: Bags
     bridge: Bridge
     noise: float
@@ -99,7 +99,7 @@ class StandIns:
     def others(self, item: int) -> Captions:
         """A caption that is alone in its scene has only its own words to go by."""
         number, place = self._find(item)
-        scene = self.scenes[number]
+        scene = self.entries[number]
         return [*scene[place + 1 : place + 1 + OTHERS], *scene[:place][-OTHERS:]][:OTHERS] or scene
 
     def _find(self, item: int) -> tuple[int, int]:
@@ -129,9 +129,18 @@ def make_stand_ins(
     def encoded(scene: Sequence[Sequence[str]]) -> Captions:
         return [tokenizer.encode(words[: config.max_words]).framed for words in scene]
 
-    scenes, pairs = [*map(encoded, texts)], [*map(encoded, paired)]
-    tokens = [token for scene in scenes for caption in scene for token in caption]
-    bags = Bags(word_bank, np.bincount(tokens, minlength=len(tokenizer)))
+    def looked_up(scene: Sequence[Sequence[str]]) -> Captions:
+        """A rare name is no token, yet it tells most of its photo."""
+        entries = (word_bank.entries(words[: config.max_words]) for words in scene)
+        return [[START, *(number for _, number in caption), END] for caption in entries]
+
+    scenes, entries, pairs = (
+        [*map(encoded, texts)],
+        [*map(looked_up, texts)],
+        [*map(looked_up, paired)],
+    )
+    numbers = [number for scene in entries for caption in scene for number in caption]
+    bags = Bags(word_bank, np.bincount(numbers, minlength=len(word_bank.words)))
     if pairs:
         bridge = Bridge.fitted(word_bank, photos, bags([captions[:OTHERS] for captions in pairs]))
     else:
@@ -139,6 +148,7 @@ def make_stand_ins(
     return StandIns(
         scenes=scenes,
         starts=np.cumsum([0, *map(len, scenes)]),
+        entries=entries,
         bags=bags,
         bridge=bridge,
         noise=config.text_noise,

@@ -46,8 +46,9 @@ def things_of(
     grid: tuple[int, int],
 ) -> list[Thing]:
     """Each word of each phrase that has boxes, and each of the photo's `categories` by its name."""
+    article = word_bank.language.articles[0]
     named = [
-        Grounded(words := ["a", *name.split()], [Phrase(range(len(words)), region)])
+        Grounded(words := f"{article} {name}".split(), [Phrase(range(len(words)), region)])
         for name, region in categories.items()
     ]
     regions: dict[tuple[int, ...], Region] = {}

@@ -93,7 +93,7 @@ def _grey_bytes(image: Image.Image) -> Image.Image:
     values, tags = np.asarray(image), getattr(image, "tag_v2", None)
     if image.mode == "I" and tags and tags.get(ExifTags.Base.SampleFormat, (1,))[0] == 1:
         values = values.view(np.uint32)  # Pillow reads a TIFF's unsigned values as signed
-    is_whole = image.mode.startswith("I;16") and is_exported(image)
+    is_whole = image.mode.startswith("I;16") and is_exported(image) and values.max() > 255
     grey = to_bytes(values, *((0, 65535) if is_whole else levels(values)))
     if tags and tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # zero is white
         grey = 255 - grey
