@@ -4,22 +4,21 @@ import argparse
 import glob
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
-from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from captioner.cli import options
-from captioner.errors import CaptionerError, UsageError, missing_extra, refuse
+from captioner.cli.writers import SidecarText, write_files, writers_for
+from captioner.errors import CaptionerError, UsageError, refuse
 from captioner.formats.paths import DEFAULT, file_digest, find_checkpoint
 from captioner.outputs.jobs import Job, Outcome, model_to_resume
 from captioner.outputs.records import RowFormat
-from captioner.outputs.sidecars import Sidecars
 from captioner.photos.finding import find_photos
 from captioner.photos.regions import as_region
 from captioner.search.steering import Steering
@@ -36,15 +35,6 @@ log = logging.getLogger(__name__)
 DEMANDS = ("prefix", "include", "exclude", "min_words", "max_words")
 
 RENEWED_AT_ONCE = 1024  # photos, as replacing any row rewrites the whole file
-
-
-class SidecarText(NamedTuple):
-    caption: str
-    typed: str  # those of its words that came from a person
-    outdated: str  # a caption of ours that it replaces
-
-
-Writer = Callable[[str, "Caption", SidecarText], None]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -108,7 +98,7 @@ def run(args: argparse.Namespace) -> int:
         args.checkpoint = model_to_resume(args.output)
     args.checkpoint = args.checkpoint or DEFAULT
     gallery = _gallery(args, view, images) if args.html else None
-    writers = _writers(args, view, images)
+    writers = writers_for(args, view, images)
     if gallery:
         writers["html"] = lambda image, result, _: gallery.add(image, result)
 
@@ -148,7 +138,7 @@ def run(args: argparse.Namespace) -> int:
                         gallery.add_error(image, result)
                 else:
                     text = _sidecar_text(args, job, image, row_format.text(result))
-                    wrote = _write_files(image, result, text, writers)
+                    wrote = write_files(image, result, text, writers)
                     confidence = result.confidence
                     failed |= len(wrote) < len(writers)
                 bar.update()
@@ -258,59 +248,3 @@ def _sidecar_text(
         return SidecarText(standing, standing, "")
     typed = " ".join(filter(None, [args.text, args.prefix, *(args.include or ())]))
     return SidecarText(caption, typed, job.outdated_caption(image) if job else "")
-
-
-def _writers(args: argparse.Namespace, view: View, images: Sequence[str]) -> dict[str, Writer]:
-    """What writes each photo's own files, under the names by which a job remembers them."""
-    writers: dict[str, Writer] = {}
-    if args.overlay or args.animate:
-        from captioner.outputs.overlays import OverlayFolder  # matplotlib is slow to import
-    if args.overlay:
-        folder = OverlayFolder(args.overlay, args.overlay_format or "png", images)
-
-        def draw(image: str, result: "Caption", _: SidecarText) -> None:
-            log.info("drew %s", folder.save(result.overlay(view.show, view.boxes), image))
-
-        writers[f"{folder.suffix} in {args.overlay}"] = draw
-    if args.animate:
-        gifs = OverlayFolder(args.animate, "gif", images)
-
-        def animate(image: str, result: "Caption", _: SidecarText) -> None:
-            log.info("drew %s", gifs.animate(result, image, view))
-
-        writers[f"gif in {args.animate}"] = animate
-    if args.sidecar:
-        sidecars = Sidecars(images, args.overwrite)
-
-        def write_txt(image: str, _: "Caption", text: SidecarText) -> None:
-            sidecars.write(image, text.caption, text.outdated)
-
-        writers["txt"] = write_txt
-    if args.xmp:
-        if not find_spec("pikepdf"):
-            raise missing_extra("--xmp", "xmp")
-        from captioner.outputs.xmp import XmpSidecars
-
-        xmp = XmpSidecars(args.overwrite)
-
-        def write_xmp(image: str, result: "Caption", text: SidecarText) -> None:
-            xmp.write(image, text.caption, result.keywords, text.typed)
-
-        writers["xmp"] = write_xmp
-    return writers
-
-
-def _write_files(
-    image: str, result: "Caption", text: SidecarText, writers: Mapping[str, Writer]
-) -> list[str]:
-    """Write a photo's files and report their errors. Returns the writers that had none."""
-    if result.truncated:
-        log.warning("%s: the caption was cut short by the limit on its length", image)
-    wrote = []
-    for name, writer in writers.items():
-        try:
-            writer(image, result, text)
-            wrote.append(name)
-        except CaptionerError as error:
-            log.error("%s", error)
-    return wrote
