@@ -1,12 +1,13 @@
 """`Captioner`: a photo is loaded, encoded, searched, grounded and returned."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from captioner.config import SearchConfig
 from captioner.encoders.table import mask_side
@@ -15,14 +16,17 @@ from captioner.formats.paths import DEFAULT
 from captioner.inference.grounding import Grounding
 from captioner.inference.loading import load_model
 from captioner.inference.model import Impression, Inputs, Model
+from captioner.inference.quoting import quoted
 from captioner.inference.recent import Later, Recent
 from captioner.inference.results import Caption
 from captioner.inference.trained import Trained, is_one, ranked
-from captioner.photos.loading import Source, describe, load_pixels, load_region
+from captioner.inference.writing import SEARCHED, check_reader, load_page, read
+from captioner.photos.loading import Source, describe, load_photo, load_pixels, load_region
 from captioner.photos.regions import Box, as_region, cells_under, spread
 from captioner.prefetch import streamed
 from captioner.search.result import Said, by_word
 from captioner.search.steering import Steering
+from captioner.words.template import Template
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,6 +43,7 @@ class _Photo(NamedTuple):
     region: Box | None
     pixels: np.ndarray
     kept: np.ndarray | None = None  # the patches of a region that is masked, and not cut out
+    page: Image.Image | None = None  # a larger copy, if its writing is to be read
 
 
 class Captioner(Trained):
@@ -95,23 +100,28 @@ class Captioner(Trained):
         region: Sequence[float] | str | None = None,
         style: str | None = None,
         neutral: bool = False,
+        read_text: bool = False,
+        template: str | None = None,
     ) -> Caption:
         """Describe a path, bytes, a PIL image, an array or a tensor.
 
         Search options left out are the checkpoint's. The caption starts with `prefix`, holds each
         word or phrase of `include`, and holds none of `exclude` in any form. A `region` is
         (x0, y0, x1, y1), in fractions of the upright photo. `style` is one of the model's `styles`,
-        and a `neutral` caption has no gendered word.
+        and a `neutral` caption has no gendered word. With `read_text` the result has `writing`,
+        and the caption quotes what is prominent in it. A `template`, such as "ohwx, {caption}",
+        puts literal text round the result's `text`.
         """
+        frame = Template.of(template)
         search = self._search(top, beam_size, length_penalty=length_penalty, location=location)
         steering = Steering.of(
             prefix, include, exclude, min_words, max_words, style, neutral, self._model.language
         )
-        part = None if region is None else as_region(region)
-        (result,) = self._describe([self._load(image, part)], search, top, steering)
+        load = self._loader(region, read_text)
+        (result,) = self._describe([load(image)], search, top, steering)
         if isinstance(result, CaptionerError):
             raise result
-        return result
+        return result.templated(frame)
 
     def caption_many(
         self,
@@ -129,6 +139,8 @@ class Captioner(Trained):
         region: Sequence[float] | str | None = None,
         style: str | None = None,
         neutral: bool = False,
+        read_text: bool = False,
+        template: str | None = None,
     ) -> Iterator[Caption | CaptionerError]:
         """One result per image, in order, as they are ready. A bad file gives its error instead."""
         if is_one(images):
@@ -139,8 +151,11 @@ class Captioner(Trained):
         )
         self._model.style(style)  # a wrong one is refused at once
         work = partial(self._describe, search=search, top=top, steering=steering)
-        load = partial(self._load, region=None if region is None else as_region(region))
-        return streamed(images, load, work, PHOTOS_AT_ONCE)
+        frame = Template.of(template)
+        return (
+            result if isinstance(result, CaptionerError) else result.templated(frame)
+            for result in streamed(images, self._loader(region, read_text), work, PHOTOS_AT_ONCE)
+        )
 
     def explain(
         self,
@@ -150,15 +165,17 @@ class Captioner(Trained):
         location: str | None = None,
         style: str | None = None,
         neutral: bool = False,
+        template: str | None = None,
     ) -> Caption:
         """Show where the model looks for each word of the caption that you give."""
+        frame = Template.of(template)
         words, search = self._given(text).words, self._search(1, None, location=location)
         steering = Steering.of(style=style, neutral=neutral, language=self._model.language)
         photo = self._load(image)
         features = self._encode([photo])
         said = self._model.follow(features, words, search.location, steering)
         (impression,) = self._model.impressions(features)
-        return self._result(photo, features, [said], steering, impression)
+        return self._result(photo, features, [said], steering, impression).templated(frame)
 
     def forward(
         self,
@@ -180,6 +197,20 @@ class Captioner(Trained):
             differentiable(images, pixels, model.encoder.config.resize)
         ).to(model.device)
         return forward(model.decoder, features, followed, search.location)
+
+    def _loader(
+        self, region: Sequence[float] | str | None, read_text: bool
+    ) -> Callable[[Source], _Photo]:
+        if read_text:
+            check_reader()
+        part = None if region is None else as_region(region)
+        return partial(self._load_with_page if read_text else self._load, region=part)
+
+    def _load_with_page(self, image: Source, region: Box | None) -> _Photo:
+        """A file is decoded twice, so that the model sees the same pixels as with no reading."""
+        is_pipe = isinstance(image, str | os.PathLike) and not os.path.isfile(image)
+        source = load_photo(image, SEARCHED) if is_pipe else image
+        return self._load(source, region)._replace(image=image, page=load_page(source, region))
 
     def _load(self, image: Source, region: Box | None = None) -> _Photo:
         encoder = self._model.config.encoder
@@ -226,6 +257,7 @@ class Captioner(Trained):
         image, region, model = photo.image, photo.region, self._model
         expected = steering.expected(impression.shares, model.config.search.discreet)
         recall = self._recent.keep(features, lambda: self._encode([self._load(image, region)]))
+        writing = read(photo.page) if photo.page else None
 
         def ground(said: Said) -> Grounding:
             (grounding,) = model.ground_one(recall(), [said.text], [said.hypothesis.maps])
@@ -235,7 +267,7 @@ class Captioner(Trained):
             hypothesis, text = said
             if region:
                 hypothesis = hypothesis._replace(maps=spread(hypothesis.maps, region))
-            return Caption(
+            described = Caption(
                 image,
                 **by_word(hypothesis, text),
                 region=region,
@@ -245,5 +277,6 @@ class Captioner(Trained):
                 _things=model.things(text.words),
                 _ground=Later(partial(ground, said)),
             )
+            return described if writing is None else quoted(described, writing, steering)
 
         return ranked(map(caption, best))

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from captioner.errors import UsageError
 from captioner.photos.loading import Source, load_photo
 from captioner.photos.regions import Box
 from captioner.search.result import Result
@@ -14,11 +16,13 @@ from captioner.visual.entries import alignment_entry, photo_entry
 from captioner.visual.page import notebook_frame
 from captioner.visual.scene import Scene, View
 from captioner.words.splitting import join_sentence
+from captioner.words.template import Template
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from captioner.inference.grounding import Grounding
+    from captioner.inference.writing import Line
 
 DRAWN_PIXELS = 640
 
@@ -42,6 +46,8 @@ class Caption(Result, _OfPhoto):
     """The part of the photo that it describes, if that is not the whole."""
     kind: str | None = field(default=None, repr=False, kw_only=True)
     """Such as "photo" or "screenshot". None from a model that never learnt kinds."""
+    writing: "list[Line] | None" = field(default=None, repr=False, kw_only=True)
+    """The lines of text in the picture, from the top down. None unless they were asked for."""
     _ground: Callable[[], "Grounding"] | None = field(default=None, repr=False, kw_only=True)
 
     @property
@@ -58,6 +64,18 @@ class Caption(Result, _OfPhoto):
     def absent(self) -> list[bool]:
         """Marks the words that name a thing which the model does not find in the photo."""
         return self._ground().absent if self._ground else [False] * len(self.words)
+
+    def templated(self, template: Template | None, path: str | None = None) -> "Caption":
+        """With the template round its text, and its alternatives'. Its words do not change."""
+        if template is None:
+            return self
+        if path is None and isinstance(self.image, str | os.PathLike):
+            path = os.path.abspath(self.image)
+        if path is None and template.needs_path:
+            raise UsageError("a template with {name} or {folder} needs the photo's path")
+        frame = partial(template.fill, path=path or "", keywords=self.keywords)
+        others = [replace(other, _frame=frame) for other in self.alternatives]
+        return replace(self, _frame=frame, alternatives=others)
 
     def overlay(self, show: str = "grounding", boxes: bool = False) -> "Figure":
         """The photo, then one panel per word, with its "grounding" or its raw "attention".
@@ -80,7 +98,7 @@ class Translation(Result, _OfSentence):
     """A translation, and the source words that the model looked at for each of its own."""
 
     @property
-    def text(self) -> str:
+    def bare_text(self) -> str:
         return join_sentence(self.words)
 
     def overlay(self) -> "Figure":

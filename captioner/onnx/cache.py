@@ -79,21 +79,25 @@ class Graphs:
 
 class Session:
     def __init__(self, path: Path, brief: bool = False) -> None:
-        """For `brief` use, weights are not first rearranged to suit the processor."""
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3  # errors alone
-        options.intra_op_num_threads = _threads()
-        # Between calls its threads would spin on the cores that other graphs and photos need.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_session_config_entry("session.disable_prepacking", str(int(brief)))
-        self.inner = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self.inner = open_graph(path, brief)
         self.places = {entry.name: place_of(entry.name) for entry in self.inner.get_inputs()}
 
     def __call__(self, *inputs: Any) -> list[np.ndarray]:
         feed = {name: np.asarray(inputs[place]) for name, place in self.places.items()}
         return self.inner.run(None, feed)
+
+
+def open_graph(path: Path, brief: bool = False) -> Any:
+    """For `brief` use, weights are not first rearranged to suit the processor."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # errors alone
+    options.intra_op_num_threads = threads()
+    # Between calls its threads would spin on the cores that other graphs and photos need.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.disable_prepacking", str(int(brief)))
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
 def place_of(name: str) -> int:
@@ -138,7 +142,7 @@ def _checksum(path: Path) -> int:
     return checksum
 
 
-def _threads() -> int:
+def threads() -> int:
     """With 0, ONNX Runtime takes each of the machine's cores, even those that are denied to it."""
     if (wanted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(wanted):
         return int(wanted)

@@ -31,6 +31,10 @@ class Call(BaseModel):
     region: str | None = Field(
         None, description="Caption only X0,Y0,X1,Y1, in fractions of the photo from its top left."
     )
+    read_text: bool = Field(False, description="Read the writing, and quote what is prominent.")
+    template: str | None = Field(
+        None, description="Literal text round {caption}, {keywords}, {name} and {folder}."
+    )
     maps: bool = Field(False, description="Add each word's grids of attention and grounding.")
     sentence: bool = Field(False, description="Add a capital and a full stop.")
     keywords: bool = Field(False, description="Add ranked keywords.")
@@ -59,10 +63,17 @@ class Beam(BaseModel):
     words: list[Word]
 
 
+class Line(BaseModel):
+    text: str
+    box: list[float] = Field(description="X0, Y0, X1, Y1, in fractions of the photo.")
+    confidence: float
+
+
 class Captioned(Beam):
     image: str
     region: list[float] | None = None
     kind: str | None = Field(None, description="Such as photo, screenshot or chart.")
+    writing: list[Line] | None = Field(None, description="With read_text, from the top down.")
     alternatives: list[Beam] | None = None
 
 

@@ -24,13 +24,14 @@ from captioner.server.schema import ANSWERS, BODY, UNNAMED, Call, Health
 from captioner.server.uploads import MAX_BYTES, Intake, Upload, is_form, too_large
 from captioner.visual.entries import photo_entry
 from captioner.visual.page import live_page
+from captioner.words.template import Template
 
 if TYPE_CHECKING:
     from captioner.inference.captioning import Captioner
 
 SEARCH = {"top", "beam_size", "length_penalty", "location"}
 MANNER = {"style", "neutral"}
-STEERING = {"prefix", "include", "exclude", "min_words", "max_words", "region"}
+STEERING = {"prefix", "include", "exclude", "min_words", "max_words", "region", "read_text"}
 
 Outcome = Caption | CaptionerError
 Render = Callable[[str, Caption], str]  # from a photo's name and its caption to JSON
@@ -60,7 +61,8 @@ def application(
     async def answer(request: Request, call: Call, render: Render) -> Response:
         async with intake.received(request) as uploads:
             work = _work(models, call)
-            pending = (row(work, upload, upload.name or call.name, render) for upload in uploads)
+            framed = partial(_templated, render, Template.of(call.template))
+            pending = (row(work, upload, upload.name or call.name, framed) for upload in uploads)
             rows = await _unless_abandoned(request, pending)
         status, text = rows[0]
         if is_form(request):  # a bad photo gets its error row, and the others their captions
@@ -124,6 +126,11 @@ def _work(models: Mapping[str, "Captioner"], call: Call) -> _Work:
     if call.region is not None:
         options["region"] = as_region(call.region)
     return _Work(models[name], call.text, options)
+
+
+def _templated(render: Render, template: Template | None, name: str, result: Caption) -> str:
+    """From the root, as `{folder}` must not give away the folder that the server runs in."""
+    return render(name, result.templated(template, f"/{name}"))
 
 
 def _rendered(render: Render, name: str, outcome: Outcome) -> _Row:

@@ -65,6 +65,10 @@ class Language:
         """A training caption, as `--neutral` should write it."""
         return [*words]
 
+    def before_a_quote(self, words: Words) -> Words:
+        """What leads from a caption to the writing that it quotes."""
+        return ()
+
     def named(self, words: Words, name: str, other: str) -> list[str] | None:
         """A training caption with one proper name put in, or two; None if it has no place."""
         return None

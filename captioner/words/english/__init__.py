@@ -31,6 +31,7 @@ class English(Language):
     names_label = staticmethod(wording.names_label)
     guesses = staticmethod(people.guesses)
     neutral = staticmethod(people.neutral)
+    before_a_quote = staticmethod(grammar.before_a_quote)
     named = staticmethod(people.named)
 
 

@@ -136,3 +136,23 @@ def used_as_nouns(captions: Iterable[Sequence[str]]) -> set[str]:
         closed[first] += count * (ends and second != "and")
     likely = {w for w, n in uses.items() if opened[w] >= OPENED * n and closed[w] >= CLOSED * n}
     return likely - FUNCTION_WORDS - NO_THING - {""}
+
+
+# Things that can be said to read something.
+WRITTEN = frozenset(
+    {"banner", "button", "heading", "label", "lettering", "logo", "plaque", "poster", "sign"}
+    | {"text", "title", "word", "wordmark", "writing"}
+)
+
+
+def before_a_quote(words: Sequence[str]) -> list[str]:
+    """A caption with one "with" does not get another, nor one with "and" after it a second."""
+    last = words[-1] if words else ""
+    if last in WRITTEN:
+        return ["that", "reads"]
+    if last in ("letters", "words"):
+        return ["that", "read"]
+    if "with" not in words:
+        return ["with", "the", "text"]
+    is_listing = "and" in words[words.index("with") :]
+    return ["as", "well", "as", "the", "text"] if is_listing else ["and", "the", "text"]
