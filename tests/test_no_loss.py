@@ -128,7 +128,7 @@ class Person:
                 "library": in_library(photo, "description"),
                 "txt": txt.read_text() if txt.exists() else "",
                 "row": str([row for row in rows(SHEET) if Path(row[0]) == photo]),
-                "result": str([row for row in rows(RESULT) if Path(row[0]) == photo.resolve()]),
+                "result": str([row for row in rows(RESULT) if Path(row[0]) == photo]),
                 "sidecars": str([path.read_text() for path in sidecars(photo)]),
             }
             if review:

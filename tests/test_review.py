@@ -478,6 +478,10 @@ def test_the_keyboard_picks_edits_skips_rejects_and_undoes(browser, sheet):
         press(tab, "u", reach="a.png")
         press(tab, "a", "r", reach="bad.png")
         expect(status).to_contain_text("Every photo is decided")
+        expect(tab.locator("#deliver")).to_be_visible()
+        expect(tab.locator("#deliver")).to_have_text(
+            re.compile(r"--from .*c\.reviewed\.csv.* --xmp")
+        )
     final = {"=c.png": ["'-1 green square on grey, near us 2"], "a.png": ["a red square"]}
     assert kept(sheet) == final | {"b.png": ["a blue café"]}
 

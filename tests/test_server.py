@@ -136,6 +136,7 @@ def busy(model):
         ("--include Biscuit --include grey", {"include": ["Biscuit", "grey"]}),
         ("--exclude green --exclude big", {"exclude": ["green", "big"]}),
         ("--region 0,0.5,0.5,1", {"region": "0,0.5,0.5,1"}),
+        ("--template x_Y,{name}:{caption} --top 2", {"template": "x_Y,{name}:{caption}", "top": 2}),
         ("--min-words 7", {"min_words": 7}),
         ("--max-words 2", {"max_words": 2}),
     ],

@@ -4,9 +4,11 @@ import argparse
 import glob
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
+from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,16 +16,19 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from captioner.cli import options
+from captioner.cli.given import Given
 from captioner.cli.writers import SidecarText, write_files, writers_for
-from captioner.errors import CaptionerError, UsageError, refuse
+from captioner.errors import CaptionerError, UsageError, missing_extra, refuse
 from captioner.formats.paths import DEFAULT, file_digest, find_checkpoint
-from captioner.outputs.jobs import Job, Outcome, model_to_resume
+from captioner.outputs.jobs import Job, Outcome, model_to_resume, settings_to_resume
+from captioner.outputs.passed_over import report_passed_over
 from captioner.outputs.records import RowFormat
-from captioner.photos.finding import find_photos
+from captioner.photos.finding import Contents, survey
 from captioner.photos.regions import as_region
 from captioner.search.steering import Steering
 from captioner.visual.scene import LEGENDS, View
 from captioner.words.splitting import given_words
+from captioner.words.template import Template
 
 if TYPE_CHECKING:
     from captioner.inference.captioning import Captioner
@@ -45,6 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_style(parser)
     add("--neutral", action="store_true", help="use no gendered word: a person, and not a man")
     add("--text", metavar="CAPTION", help="follow this caption, and write none")
+    add("--from", dest="given", type=Path, metavar="FILE", help="take the captions from this table")
+    add("--template", metavar="TEXT", help="text round {caption}, {keywords}, {name} or {folder}")
     add("--prefix", metavar="TEXT", help="start each caption with these words")
     add("--include", action="append", metavar="WORD", help="say this word or name; may be repeated")
     add("--exclude", action="append", metavar="WORD", help="never say this word; may be repeated")
@@ -53,6 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--region", metavar="X0,Y0,X1,Y1", help="caption only this part; 0,0,0.5,1 is the left half"
     )
+    add("--read-text", action="store_true", help="read the writing, and quote what is prominent")
     add("--keywords", action="store_true", help="add each photo's keywords, likeliest first")
     add("--sentence", action="store_true", help="add a capital and a full stop, as for alt text")
     options.add_pictures(parser)
@@ -74,6 +82,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     search = options.search_options(args)
     kind = _check_call(args)
+    if args.resume:
+        _recall(args)
+    template = Template.of(args.template)
+    given = Given(args, template) if args.given else None
     demands = {name: getattr(args, name) for name in DEMANDS}
     manner = {"style": args.style, "neutral": args.neutral}
     Steering.of(**demands)  # these three refuse before the model is loaded
@@ -81,6 +93,10 @@ def run(args: argparse.Namespace) -> int:
         given_words(args.text)
     if args.region is not None:
         demands["region"] = [*as_region(args.region)]  # a list, as a job's note gives it back
+    if args.read_text:
+        if not find_spec("rapidocr"):
+            raise missing_extra("--read-text", "ocr")
+        demands["read_text"] = True
     view = View(args.show or View.show, args.draw_boxes)
     row_format = RowFormat(
         args.top,
@@ -91,31 +107,43 @@ def run(args: argparse.Namespace) -> int:
         truncated=args.max_words is not None,
     )
     render = {".csv": row_format.csv, ".jsonl": row_format.json, "": row_format.lines}[kind]
-    images, failed = _expand(args.images)
+    images, folders = _expand(args.images)
+    failed = not all(folder.photos for folder in folders)
     if not images:
+        report_passed_over(folders)
         return 1
+    if given:
+        images = given.listed(images)
     if args.resume and args.checkpoint is None:
         args.checkpoint = model_to_resume(args.output)
     args.checkpoint = args.checkpoint or DEFAULT
     gallery = _gallery(args, view, images) if args.html else None
-    writers = writers_for(args, view, images)
-    if gallery:
-        writers["html"] = lambda image, result, _: gallery.add(image, result)
+    writers = writers_for(args, view, images, gallery)
 
     with ExitStack() as stack:
         header = row_format.csv_header() if kind == ".csv" else ""
-        settings = _settings(args, row_format) | demands | manner if args.output else {}
+        settings = _settings(args, row_format, given) | demands | manner if args.output else {}
         job = Job(args.output, images, settings, header) if args.output else None
         if job:
             stack.enter_context(job.claimed(args.resume, args.overwrite))
-        to_renew, to_add = (job.unfinished(writers), images[job.done :]) if job else ([], images)
+        to_renew = job.unfinished(writers) if job else []
+        to_add = job.images[job.done :] if job else images
 
-        from captioner.inference.captioning import PHOTOS_AT_ONCE, Captioner
-        from captioner.inference.loading import load_model
+        from captioner.inference.captioning import PHOTOS_AT_ONCE
 
-        path = find_checkpoint(args.checkpoint)
-        hardware = options.hardware(args)
-        model = Captioner(load_model(path, photos=len(images), location=args.location, **hardware))
+        model = _load(args, len(images)) if not given or given.needs_model else None
+
+        def results(photos: Iterable[str]) -> Iterator["Caption | str | CaptionerError"]:
+            following = {"location": args.location, **manner}
+            if given:
+                return _each(partial(given.result, model=model, **following), photos)
+            assert model
+            if args.text is not None:
+                explain = partial(model.explain, text=args.text, template=args.template)
+                return _each(partial(explain, **following), photos)
+            how = search | demands | manner
+            return model.caption_many(photos, top=args.top, template=args.template, **how)
+
         done = len(images) - len(to_renew) - len(to_add)
         bar = tqdm(
             total=len(images), initial=done, unit="photo", delay=2, leave=False, disable=None
@@ -125,11 +153,7 @@ def run(args: argparse.Namespace) -> int:
         def outcomes(names: Sequence[str]) -> Iterator[Outcome]:
             nonlocal failed
             photos = job.watched(names) if job else names
-            if args.text is None:
-                results = model.caption_many(photos, top=args.top, **search, **demands, **manner)
-            else:
-                results = _explain_each(model, photos, args.text, location=args.location, **manner)
-            for image, result in zip(names, results, strict=True):
+            for image, result in zip(names, results(photos), strict=True):
                 wrote, confidence = [], None
                 if isinstance(result, CaptionerError):
                     log.error("%s", result)
@@ -137,10 +161,13 @@ def run(args: argparse.Namespace) -> int:
                     if gallery:
                         gallery.add_error(image, result)
                 else:
-                    text = _sidecar_text(args, job, image, row_format.text(result))
+                    caption = row_format.text(result)
+                    in_row = caption if given and not given.is_scored else result
+                    text = _sidecar_text(args, job, image, caption, in_row)
+                    confidence = None if isinstance(in_row, str) else in_row.confidence
                     wrote = write_files(image, result, text, writers)
-                    confidence = result.confidence
                     failed |= len(wrote) < len(writers)
+                    result = in_row
                 bar.update()
                 yield Outcome(image, render(image, result), wrote, confidence)
 
@@ -155,7 +182,27 @@ def run(args: argparse.Namespace) -> int:
                 tqdm.write("".join(outcome.row for outcome in batch), end="")
     if gallery:
         gallery.write()
+    report_passed_over(folders)
+    if given:
+        given.report()
     return int(failed)
+
+
+def _recall(args: argparse.Namespace) -> None:
+    """A resumed job goes on with its template and its file of captions."""
+    began_with = settings_to_resume(args.output)
+    if args.template is None:
+        args.template = began_with.get("template")
+    if args.given is None and (name := began_with.get("from")):
+        args.given = args.output.parent / name
+
+
+def _load(args: argparse.Namespace, photos: int) -> "Captioner":
+    from captioner.inference.captioning import Captioner
+    from captioner.inference.loading import load_model
+
+    path, hardware = find_checkpoint(args.checkpoint), options.hardware(args)
+    return Captioner(load_model(path, photos=photos, location=args.location, **hardware))
 
 
 def _gallery(args: argparse.Namespace, view: View, images: Sequence[str]) -> "Gallery":
@@ -194,6 +241,7 @@ def _check_call(args: argparse.Namespace) -> str:
         (args.text is not None and args.top != 1, "--text follows one caption, so takes no --top"),
         (args.text is not None and steered, "--text is a whole caption, so it cannot be steered"),
         (args.text is not None and args.region is not None, "--text takes no --region"),
+        (args.text is not None and args.read_text, "--text takes no --read-text"),
         (args.show and not drawn, "--show goes with --overlay, --animate or --html"),
         (args.draw_boxes and not drawn, "--draw-boxes goes with --overlay, --animate or --html"),
         (args.confidence and not kind, "--confidence goes with a .csv --output"),
@@ -202,23 +250,29 @@ def _check_call(args: argparse.Namespace) -> str:
     return kind
 
 
-def _settings(args: argparse.Namespace, row_format: RowFormat) -> dict[str, Any]:
+def _settings(
+    args: argparse.Namespace, row_format: RowFormat, given: Given | None
+) -> dict[str, Any]:
     """All that decides a row, for a resumed job to check."""
-    settings = {"checkpoint": file_digest(args.checkpoint), "text": args.text}
+    model = file_digest(args.checkpoint) if not given or given.is_scored else None
+    settings = {"checkpoint": model, "text": args.text, "template": args.template}
+    settings |= given.settings(args.output) if given else {}
     settings |= {"fast": bool(args.fast), "no_fast": args.fast is False}
     return settings | options.search_options(args) | asdict(row_format)
 
 
-def _expand(names: Sequence[str]) -> tuple[list[str], bool]:
-    """Folders become their photos. Also tells whether some folder had none."""
-    images, empty = [], False
+def _expand(names: Sequence[str]) -> tuple[list[str], list[Contents]]:
+    """Folders become their photos. Also gives all that each of them holds."""
+    images, folders = [], []
     for name in chain.from_iterable(map(_matches, names)):
-        photos = [*map(str, find_photos(Path(name)))] if os.path.isdir(name) else [name]
-        if not photos:
+        if not os.path.isdir(name):
+            images.append(name)
+            continue
+        folders.append(contents := survey(Path(name)))
+        if not contents.photos:
             log.error("%s: no photos in this folder", name)
-            empty = True
-        images += photos
-    return images, empty
+        images += map(str, contents.photos)
+    return images, folders
 
 
 def _matches(name: str) -> list[str]:
@@ -228,12 +282,12 @@ def _matches(name: str) -> list[str]:
     return sorted(glob.glob(name.replace("[", "[[]"))) or [name]
 
 
-def _explain_each(
-    model: "Captioner", images: Iterable[str], text: str, **how: Any
-) -> Iterator["Caption | CaptionerError"]:
+def _each(
+    describe: Callable[[str], "Caption | str"], images: Iterable[str]
+) -> Iterator["Caption | str | CaptionerError"]:
     for image in images:
         try:
-            yield model.explain(image, text, **how)
+            yield describe(image)
         except UsageError:
             raise
         except CaptionerError as error:
@@ -241,10 +295,12 @@ def _explain_each(
 
 
 def _sidecar_text(
-    args: argparse.Namespace, job: Job | None, image: str, caption: str
+    args: argparse.Namespace, job: Job | None, image: str, caption: str, result: "Caption | str"
 ) -> SidecarText:
     """A row that the job already has outweighs the model, as its user may have edited it."""
+    keywords = result.keywords if args.xmp and not isinstance(result, str) else None
     if job and (standing := job.standing_caption(image)) not in ("", caption):
-        return SidecarText(standing, standing, "")
+        return SidecarText(standing, standing, "", keywords)
     typed = " ".join(filter(None, [args.text, args.prefix, *(args.include or ())]))
-    return SidecarText(caption, typed, job.outdated_caption(image) if job else "")
+    outdated = job.outdated_caption(image) if job else ""
+    return SidecarText(caption, caption if args.given else typed, outdated, keywords)

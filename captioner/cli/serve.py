@@ -82,6 +82,7 @@ def _review(args: argparse.Namespace) -> None:
         finally:
             if accepted := len(review.accepted):
                 log.info("%s has the accepted captions, %d in all", review.result.path, accepted)
+                log.info("to put them in a photo library: %s", review.delivery())
 
 
 def _serve(app: "FastAPI", listener: socket.socket, page: str = "") -> None:

@@ -2,18 +2,23 @@
 
 The hidden note .FILE.csv.review is the record of every decision, and FILE.reviewed.csv is written
 from it. In version 1, photos went by their names in FILE.csv, and only the result had the captions.
+The result's paths start from its own folder. Older results, whose paths are absolute, still open.
 """
 
+import hashlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from captioner.errors import CaptionerError
 from captioner.formats.note import Fingerprint, Note
+from captioner.photos.loading import load_photo
 
 VERSION = 2
 # `train` takes no other of these for a photo or a caption. A few photos also need `split`.
 COLUMNS = ["image", "caption", "listed_as"]
+PIXELS = 256  # for its digest, a JPEG is decoded at the smallest scale that leaves so many a side
 
 
 class Decision(BaseModel):
@@ -88,6 +93,15 @@ class ReviewNote(Note):
     def load(cls, path: Path) -> "ReviewNote":
         advice = "delete it, which forgets the rejections and keeps the accepted captions"
         return cls._read(path, "upgrade to go on", advice, optional=True)
+
+
+def pixel_digest(path: str) -> str:
+    """From the bytes, so that a turn which a library notes in a sidecar changes nothing."""
+    try:
+        photo = load_photo(Path(path).read_bytes(), PIXELS)
+    except (CaptionerError, OSError):
+        return ""
+    return hashlib.sha256(photo.tobytes()).hexdigest()[:32]
 
 
 def result_path(captions: Path) -> Path:

@@ -35,15 +35,21 @@ from captioner.formats.paths import (
 )
 from captioner.outputs import rows
 from captioner.outputs.rows import Content, Ending, name_key
+from captioner.photos.finding import is_master
 
 log = logging.getLogger(__name__)
 
 
+def settings_to_resume(path: Path) -> dict[str, Any]:
+    """Those of the job in this file, if it holds one."""
+    is_job = path.exists() and note_path(path).exists()
+    return JobNote.load(note_path(path)).settings if is_job else {}
+
+
 def model_to_resume(path: Path) -> str | None:
     """The bundled model that the job in this file began with, by the name that it had then."""
-    if not (path.exists() and note_path(path).exists()):
+    if (digest := settings_to_resume(path).get("checkpoint")) is None:
         return None
-    digest = JobNote.load(note_path(path)).settings.get("checkpoint")
     if digest == BEST_1_FILE:
         raise _needs_best_1(path)
     if digest in EARLIER_DEFAULTS:
@@ -218,6 +224,11 @@ class Job:
     def _restore(self) -> None:
         note = JobNote.load(self.note)
         self._advance(note.photos)
+        if self._names.hexdigest() != note.names_sha256:
+            # Earlier releases left RAW, JPEG XL and SVG files out, so their jobs take those last.
+            self.images = sorted(self.images, key=is_master)
+            self.done, self._names = 0, hashlib.sha256()
+            self._advance(note.photos)
         # An older note lacks the settings that came later, which were all off.
         before = {name: None if now else now for name, now in self.settings.items()} | note.settings
         began_with, model = before.get("checkpoint"), self.settings.get("checkpoint")
@@ -226,7 +237,7 @@ class Job:
         if upgraded := _is_upgrade(began_with, model):
             del before["checkpoint"]
         changes = [
-            f"{name} was {value}, is now {self.settings.get(name)}"
+            _change(name, value, self.settings.get(name))
             for name, value in before.items()
             if value != self.settings.get(name)
         ]
@@ -259,6 +270,12 @@ class Job:
             can_tell = not had_failed and os.path.isfile(image)
             if can_tell and entry.file and not entry.file.fits(image):
                 self._changed.add(image)
+
+
+def _change(setting: str, before: object, now: object) -> str:
+    if setting == "from_sha256":
+        return "its captions came from another --from file, or that file has been edited"
+    return f"{setting} was {before}, is now {now}"
 
 
 def _is_void(row: Content, entry: Entry) -> bool:

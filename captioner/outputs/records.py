@@ -12,7 +12,6 @@ import numpy as np
 
 from captioner.errors import CaptionerError
 from captioner.search.result import Result
-from captioner.words.splitting import as_sentence
 
 if TYPE_CHECKING:
     from captioner.inference.results import Caption
@@ -43,13 +42,18 @@ class RowFormat:
     confidence: bool = False  # CSV columns that come only on request, after the others
     truncated: bool = False
 
-    def text(self, caption: Result) -> str:
-        return as_sentence(caption.text) if self.sentence else caption.text
+    def text(self, caption: Result | str) -> str:
+        """Here and below, a bare string is a person's caption that no model has scored."""
+        if isinstance(caption, str):
+            return caption
+        return caption.sentence if self.sentence else caption.text
 
-    def lines(self, image: str, result: Result | CaptionerError) -> str:
+    def lines(self, image: str, result: Result | str | CaptionerError) -> str:
         """`path<TAB>caption` for each of the best captions, then any keywords and unknown words."""
         if isinstance(result, CaptionerError):
             return ""  # it goes to standard error
+        if isinstance(result, str):
+            return f"{printable(image)}\t{printable(result)}\n"
         rows = [[image, self.text(caption)] for caption in (result, *result.alternatives)]
         if self.keywords:
             rows[0].append("keywords: " + ", ".join(result.keywords))
@@ -57,9 +61,11 @@ class RowFormat:
             rows[0].append("unknown: " + " ".join(unknown))
         return "".join("\t".join(map(printable, row)) + "\n" for row in rows)
 
-    def json(self, image: str, result: Result | CaptionerError) -> str:
+    def json(self, image: str, result: Result | str | CaptionerError) -> str:
         if isinstance(result, CaptionerError):
             return json.dumps({"image": image, "error": str(result)}) + "\n"
+        if isinstance(result, str):
+            return json.dumps({"image": image, "caption": result}) + "\n"
         return json.dumps({"image": image} | self.record(result, "caption")) + "\n"
 
     def record(self, result: Result, key: str) -> dict[str, Any]:
@@ -69,6 +75,11 @@ class RowFormat:
             record["region"] = [*map(_short, caption.region)]
         if caption and caption.kind:
             record["kind"] = caption.kind
+        if caption and caption.writing is not None:
+            record["writing"] = [
+                {"text": text, "box": [*map(_short, box)], "confidence": _short(confidence)}
+                for text, box, confidence, *_ in caption.writing
+            ]
         if self.keywords:
             record["keywords"] = result.keywords
         if self.top > 1:
@@ -82,10 +93,12 @@ class RowFormat:
             ["image", "caption", "log_prob", "error", *others, *self._columns]
         )
 
-    def csv(self, image: str, result: Result | CaptionerError) -> str:
+    def csv(self, image: str, result: Result | str | CaptionerError) -> str:
+        blanks = [""] * (self.top - 1 + len(self._columns))
         if isinstance(result, CaptionerError):
-            blanks = [""] * (self.top - 1 + len(self._columns))
             return csv_row([image, "", "", str(result), *blanks])
+        if isinstance(result, str):
+            return csv_row([image, result, "", "", *blanks])
         padded = [*map(self.text, result.alternatives), *[""] * self.top]
         others = padded[: self.top - 1]
         more = (COLUMNS[name](result) for name in self._columns)
@@ -135,10 +148,6 @@ def csv_cell(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula; an apostrophe stops it."""
     guard = "'" * text.lstrip().startswith(("=", "+", "-", "@"))
     return guard + re.sub("[\x00-\x1f\x7f-\x9f]", lambda control: printable(control[0]), text)
-
-
-def unguarded(cell: str) -> str:
-    return re.sub(r"^'(?=\s*[=+@-])", "", cell) if "'" in cell else cell
 
 
 def csv_row(cells: Iterable[str | float]) -> str:

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from captioner.outputs.records import csv_cell, unguarded
+from captioner.datasets.readers.columns import unguarded
+from captioner.outputs.records import csv_cell
 
 # Our fields that hold text. A spreadsheet rewrites the others, though nobody has edited them.
 _TEXTS = re.compile(r"caption(_\d+)?|error|keywords|alternatives")

@@ -40,8 +40,13 @@ class XmpSidecars:
     def __init__(self, overwrite: bool) -> None:
         self.overwrite, self._namesakes = overwrite, Namesakes()
 
-    def write(self, image: str, caption: str, keywords: Sequence[str], typed: str = "") -> None:
-        """`typed` has the words that a person gave. The caption is then theirs, as they are."""
+    def write(
+        self, image: str, caption: str, keywords: Sequence[str] | None, typed: str = ""
+    ) -> None:
+        """`typed` has the words that a person gave. The caption is then theirs, as they are.
+
+        With None for `keywords`, those that we added earlier stay.
+        """
         photo = Path(image)
         inside = _described(embedded(photo))
         sidecars = self._existing(photo) or self._new(photo, inside)
@@ -49,14 +54,16 @@ class XmpSidecars:
             _migrate(sidecar)
             _follow(_described(sidecar), inside)
         typed_words = {*folded_words(typed)}
-        named: list[Tag] = [(word,) for word in keywords if {*folded_words(word)} <= typed_words]
+        named: list[Tag] = [
+            (word,) for word in keywords or () if {*folded_words(word)} <= typed_words
+        ]
         tags = [tag for packet in (*sidecars.values(), inside) for tag in packet.tags()]
         texts = {key: [packet.theirs(key) for packet in sidecars.values()] for key in CAPTIONS}
         for path, sidecar in sidecars.items():
             for key, versions in texts.items():  # whichever of the two a library reads
                 sidecar.offer(key, next(filter(None, versions), []))
             self._describe(sidecar, caption, bool(typed), path)
-            _tag(sidecar, tags, named, keywords)
+            _tag(sidecar, tags, named, _our_keywords(sidecar) if keywords is None else keywords)
             seen = [_digest(key, inside.theirs(key)) for key in FOLLOWED if inside.theirs(key)]
             sidecar.set(SEEN, [" ".join(dict.fromkeys(seen + [_digest("", tag) for tag in tags]))])
             files.write(path, bytes(sidecar))
@@ -85,7 +92,7 @@ class XmpSidecars:
         """One under each name, so that every library finds one, unless `dog.xmp` is not free."""
         long, short = sidecar_names(photo)
         sidecars = {Path(long.paths[0]): Packet(bytes(inside))}
-        is_taken = any(map(os.path.exists, short.paths)) or self._namesakes.of(photo)
+        is_taken = any(map(os.path.exists, short.paths)) or self._namesakes.contest(photo)
         if photo.suffix and not is_taken:
             sidecars[Path(short.paths[0])] = for_adobe = Packet(bytes(inside))
             for_adobe.set(FOR_EXTENSION, [photo.suffix[1:].upper()])
@@ -153,6 +160,12 @@ def _tag(sidecar: Packet, tags: list[Tag], named: list[Tag], keywords: Sequence[
     for key, (_, marker) in LISTS.items():
         sidecar.set(key, [*lists[key], *ours])
         sidecar.set(marker, ours)
+
+
+def _our_keywords(sidecar: Packet) -> list[str]:
+    """But for those that a person has deleted."""
+    _, marker = LISTS[SUBJECT]
+    return [word for word in sidecar.values(marker) if word in sidecar.values(SUBJECT)]
 
 
 def _names(listed: list[str], separator: str) -> set[str]:

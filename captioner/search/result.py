@@ -1,7 +1,7 @@
 """From the search's tokens to the user's words, each of which may be several tokens."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from captioner.search.beam import Hypothesis
 from captioner.words.keywords import keywords
 from captioner.words.language import UNKNOWN_LANGUAGE, Language
-from captioner.words.splitting import join_words
+from captioner.words.splitting import as_sentence, join_words
 from captioner.words.tokenizers import Tokenized
 
 
@@ -44,10 +44,25 @@ class Result:
     _expected: Mapping[str, float] = field(default_factory=dict, repr=False, kw_only=True)
     _things: Sequence[str] | None = field(default=None, repr=False, kw_only=True)
     _usable: float | None = field(default=None, repr=False, kw_only=True)
+    _typed: str = field(default="", repr=False, kw_only=True)  # its words, as a person wrote them
+    _frame: Callable[[str], str] | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def text(self) -> str:
-        return join_words(self.words)
+        return self.framed(self.bare_text)
+
+    @property
+    def bare_text(self) -> str:
+        """Without the literal text of any template."""
+        return self._typed or join_words(self.words)
+
+    @property
+    def sentence(self) -> str:
+        """With a capital and a full stop. A template's own text stays as it is."""
+        return self.framed(as_sentence(self.bare_text))
+
+    def framed(self, text: str) -> str:
+        return self._frame(text) if self._frame else text
 
     @cached_property
     def keywords(self) -> list[str]:

@@ -100,13 +100,18 @@ def _webp(photo: Image.Image, pixels: int) -> bytes:
 
 
 def _pack(beam: Result, maps: _Maps, typed: str | None = None, sentence: bool = False) -> Entry:
-    text = unicodedata.normalize("NFC", typed).strip() if typed else beam.text
+    text = unicodedata.normalize("NFC", typed or beam.bare_text).strip()
     pieces = _pieces(text, beam.words)
     if sentence and pieces:
         pieces[0] = as_sentence(pieces[0])[:-1]
         pieces[-1] += "" if _STOPPED.search(pieces[-1]) else as_sentence(text)[-1]
+    whole = beam.framed(bare := "".join(pieces))
+    if pieces and bare in whole:  # a template's text goes with the word that it is next to
+        before, _, after = whole.partition(bare)
+        pieces[0] = before + pieces[0]
+        pieces[-1] += after
     return {
-        "text": "".join(pieces),
+        "text": whole,
         "pieces": pieces,
         "words": [*beam.words],
         "probabilities": _rounded(beam.probabilities),

@@ -46,6 +46,11 @@ def is_photo(cell: str) -> bool:
     return re.sub(r"#\d+$", "", cell).lower().endswith(SUFFIXES)
 
 
+def unguarded(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running it as a formula."""
+    return re.sub(r"^'(?=\s*[=+@-])", "", cell) if "'" in cell else cell
+
+
 def candidates(header: Sequence[str], hints: Hints) -> Columns | None:
     """None if this row cannot be the header."""
     photos = of_photos(header, hints)

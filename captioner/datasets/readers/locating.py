@@ -20,7 +20,7 @@ USUAL_FOLDERS = (
 )
 
 
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
     """Windows and macOS ignore case, and macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -62,7 +62,7 @@ class Locator:
             for root in self._roots:
                 if (path := self._walk(root, parts[first:])) and os.path.isfile(path):
                     # One `1.jpg` cannot stand in for both `/a/1.jpg` and `/b/1.jpg`.
-                    origin = _loose(parts[first - 1]) if first else ""
+                    origin = loose(parts[first - 1]) if first else ""
                     if not origin or self._origins.setdefault(path, origin) == origin:
                         return path
         return self._likeliest / name
@@ -70,13 +70,18 @@ class Locator:
     def has(self, name: str) -> bool:
         return os.path.isfile(self.find(name))
 
+    def is_under(self, folder: Path, name: str) -> bool:
+        """Whether the name leads from that very folder to a file, however it is spelt."""
+        path = self._walk(folder, [part for part in name.split("/") if part not in ("", ".")])
+        return path is not None and os.path.isfile(path)
+
     def _inside(self, base: Path, folders: Sequence[str]) -> list[Path]:
         inside = (self._walk(base, name.split("/")) for name in (*folders, *USUAL_FOLDERS))
         return [folder for folder in inside if folder and folder.is_dir()]
 
     def _walk(self, folder: Path, parts: Sequence[str]) -> Path | None:
         for part in parts:
-            matches = [part] if part == ".." else self._listing(folder).get(_loose(part), [])
+            matches = [part] if part == ".." else self._listing(folder).get(loose(part), [])
             if part not in matches and len(matches) != 1:
                 return None
             folder /= part if part in matches else matches[0]
@@ -88,7 +93,7 @@ class Locator:
             listing = self._listings[folder] = {}
             _, folders, files = next(os.walk(folder), ("", [], []))  # empty if it cannot be listed
             for entry in folders + files:
-                stem, suffix = os.path.splitext(key := _loose(entry))
+                stem, suffix = os.path.splitext(key := loose(entry))
                 for name in (key, stem) if suffix in SUFFIXES else (key,):
                     listing.setdefault(name, []).append(entry)
         return self._listings[folder]

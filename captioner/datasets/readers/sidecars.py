@@ -7,7 +7,7 @@ from captioner.datasets.dataset import SPLIT_NAMES, Dataset, Hints, Photo, Probl
 from captioner.datasets.readers.caption_file import CaptionFile
 from captioner.errors import CaptionerError
 from captioner.files import read_text
-from captioner.photos.finding import find_photos
+from captioner.photos.finding import find_photos, is_master
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def read(file: CaptionFile, hints: Hints) -> Dataset | None:
     folder, dataset, rivals = file.path, Dataset(["sidecar"]), 0
     suffixes = (".caption", ".txt") if hints.caption_column == "caption" else (".txt", ".caption")
-    for photo in find_photos(folder):
+    for photo in _photos(folder, suffixes):
         sidecars = [sidecar for suffix in suffixes if (sidecar := _beside(photo, suffix))]
         rivals += len(sidecars) > 1
         try:
@@ -35,6 +35,20 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
             rivals,
         )
     return dataset if dataset.photos else None
+
+
+def _photos(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Among ordinary photos, a RAW, JPEG XL or SVG file is a twin or an icon, and no example."""
+    photos = find_photos(folder)
+    if not (ordinary := [photo for photo in photos if not is_master(photo)]):
+        return photos
+    stems = {photo.with_suffix("") for photo in ordinary}
+    alone = (photo for photo in photos if photo.with_suffix("") not in stems)
+    if captioned := [photo for photo in alone if any(_beside(photo, end) for end in suffixes)]:
+        more = f" and {len(captioned) - 1} more" * (len(captioned) > 1)
+        advice = "list RAW, JPEG XL and SVG files in a CSV to use them along with other photos"
+        log.warning("left out %s%s: %s", captioned[0], more, advice)
+    return ordinary
 
 
 def _beside(photo: Path, suffix: str) -> Path | None:

@@ -28,6 +28,11 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
 
 
 def read_by_name(file: CaptionFile, hints: Hints) -> Dataset | None:
+    table = by_name(file, hints)
+    return from_table(table, "json", file, hints) if table else None
+
+
+def by_name(file: CaptionFile, hints: Hints) -> Table | None:
     """JSON whose keys are the photos: `{"dog.jpg": "A dog"}`, or kohya's `{"dog": {…}}`."""
     if not file.json or file.records is not file.json or not _keys_are_photos(file, hints):
         return None
@@ -36,7 +41,7 @@ def read_by_name(file: CaptionFile, hints: Hints) -> Dataset | None:
     for name, entry in _entries(file):
         cells = entry if isinstance(entry, dict) else {caption: entry}
         records.append((f"the entry {name!r}", {photo: name} | cells))
-    return from_table(from_records(records), "json", file, hints)
+    return from_records(records)
 
 
 def from_records(records: Sequence[tuple[str, Any]]) -> Table:
@@ -97,6 +102,7 @@ def _captions(
 
     dataset, noted = Dataset([layout]), columns.of_notes(table.header)
     is_review = "listed_as" in table.header and not hints.images
+    beside = file.path.resolve().parent
     paths: dict[str, Path] = {}
     captions: Captions = defaultdict(list)
     for place, cells in table.rows:
@@ -108,8 +114,9 @@ def _captions(
             continue
         if name not in paths:
             # A review's paths are exact. If a photo has left its folder, a namesake is not it.
-            is_exact = is_review and os.path.isabs(name) and os.path.isdir(os.path.dirname(name))
-            paths[name] = Path(name) if is_exact else locator.find(name)
+            exact = os.path.normpath(os.path.join(beside, name)) if is_review else ""
+            is_exact = is_review and os.path.isdir(os.path.dirname(exact))
+            paths[name] = Path(exact) if is_exact else locator.find(name)
         split = columns.split_in("" if roles.split is None else str(cells[roles.split]), place)
         captions[paths[name], split or file.split] += texts
         if noted:

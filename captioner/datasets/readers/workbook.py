@@ -22,6 +22,16 @@ Rows = list[tuple[str, list[str]]]  # those that are not empty, each with its pl
 
 
 def read(file: CaptionFile, hints: Hints) -> Dataset | None:
+    if (sheets := tables_in(file, hints)) is None:
+        return None
+    dataset = Dataset()
+    for table in sheets:
+        dataset.add(tables.from_table(table, "xlsx", file, hints))
+    return dataset
+
+
+def tables_in(file: CaptionFile, hints: Hints) -> list[Table] | None:
+    """None unless the file is a workbook."""
     if not (file.head.startswith(b"PK\x03\x04") and _is_workbook(file.path)):
         return None
     if not find_spec("openpyxl"):
@@ -36,13 +46,10 @@ def read(file: CaptionFile, hints: Hints) -> Dataset | None:
     }
     if sheets and not by_sheet:
         raise columns.not_found(next(iter(sheets.values()))[0][1])
-    dataset = Dataset()
     for name in sheets:
-        if name in by_sheet:
-            dataset.add(tables.from_table(by_sheet[name], "xlsx", file, hints))
-        else:
+        if name not in by_sheet:
             log.warning("%s: the sheet %r has no photo and caption columns", file.path, name)
-    return dataset
+    return [*by_sheet.values()]
 
 
 def _is_workbook(path: Path) -> bool:

@@ -70,8 +70,11 @@ def _owners(records: Sequence[Record], lines: Sequence[Line]) -> Iterator[tuple[
         for path in record.paths:
             by_path[name_key(path)].append(number)
     for line in lines:
-        owners = by_path.get(name_key(line.image)) or by_name.get(name_key(line.listed_as), [])
-        owners = [i for i in owners if one_line(line.caption) in records[i].captions] or owners
+        # Once the folder has moved, a line's path is not its record's, and may even be another's.
+        groups = [by_path.get(name_key(line.image), []), by_name.get(name_key(line.listed_as), [])]
+        caption = one_line(line.caption)
+        saying = ([i for i in group if caption in records[i].captions] for group in groups)
+        owners = next(filter(None, (*saying, *groups)), [])
         ranks = {i: (records[i].displaced, records[i].path != line.image) for i in owners}
         yield line, sorted(owners, key=ranks.__getitem__)
 

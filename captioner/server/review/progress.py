@@ -2,6 +2,8 @@
 
 import logging
 import os
+import shlex
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -88,6 +90,17 @@ class Review:
     @property
     def can_undo(self) -> bool:
         return bool(self._undoable())
+
+    def delivery(self) -> str:
+        """The command that sends the accepted captions on, from whichever folder it is run."""
+        folders = {*filter(os.path.isdir, {os.path.dirname(row.photo) for row in self.rows})}
+        try:
+            shared = os.path.commonpath([*folders])
+        except ValueError:  # on Windows, they may be on different drives
+            shared = ""
+        places = [shared] if Path(shared).name else sorted(folders)
+        call = ["captioner", "caption", *places, "--from", str(self.result.path.absolute())]
+        return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*call, "--xmp"])
 
     def decision(self, index: int) -> Decision:
         return self._record(index).decision

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -24,13 +25,15 @@ class Line(NamedTuple):
 class ResultFile:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._folder = path.parent.resolve()
         self._lines: list[Line] = []  # what the file holds
         self._stamp: tuple[int, int] | None = None
         self._read: tuple[list[Line], tuple[int, int] | None] = [], None
         self._text = cache(csv_row)  # all but one are as last time
+        self._portable = cache(self._relative)
 
     def changes(self) -> list[Line] | None:
-        """Its lines, if another program has saved it since it was last `taken` or written."""
+        """Its lines with absolute paths, if it has been saved since it was `taken` or written."""
         if (stamp := self._stamp_now()) == self._stamp:
             return None
         if not stamp:  # deleting the file takes back no decision
@@ -44,7 +47,7 @@ class ResultFile:
         if len(photos) < len(lines):
             raise self._foreign("its rows do not each have a listed_as of their own")
         self._read = lines, stamp
-        return lines
+        return [line._replace(image=self._absolute(line.image)) for line in lines]
 
     def taken(self) -> None:
         """Once the `changes` are safely in the record."""
@@ -52,7 +55,7 @@ class ResultFile:
 
     def write(self, records: Sequence[Record]) -> None:
         lines = [
-            Line(record.path, record.decision.caption, record.name)
+            Line(self._portable(record.path), record.decision.caption, record.name)
             for record in records
             if record.decision.caption and not record.displaced
         ]
@@ -66,6 +69,18 @@ class ResultFile:
         text = "\ufeff" + "".join(self._text(tuple(row)) for row in rows)
         files.write(self.path, text.encode(errors="backslashreplace"))
         self._lines, self._stamp = lines, self._stamp_now()
+
+    def _relative(self, photo: str) -> str:
+        """So that the file moves with its photos, unless they share no folder but a root."""
+        with suppress(ValueError):
+            if Path(os.path.commonpath([photo, self._folder])).name:
+                path = Path(os.path.relpath(photo, self._folder)).as_posix()
+                # A spreadsheet would run `=1.jpg`, and readers strip a leading space.
+                return path if path[0].isalnum() or path[0] in "._" else f"./{path}"
+        return photo
+
+    def _absolute(self, image: str) -> str:
+        return image and os.path.normpath(os.path.join(self._folder, image))
 
     def _stamp_now(self) -> tuple[int, int] | None:
         if not os.path.exists(self.path):

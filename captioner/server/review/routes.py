@@ -66,6 +66,7 @@ def application(review: Review, hosts: Sequence[str], key: str) -> FastAPI:
     async def home() -> HTMLResponse:
         review.refresh()
         about = {"key": key, "file": review.path.name, "result": str(review.result.path)}
+        about["deliver"] = review.delivery()
         return HTMLResponse(assemble("review", "'self'", about | {"state": _state(review)}))
 
     @app.post("/rows/{index}/visit")

@@ -11,13 +11,12 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from captioner.datasets.readers.columns import plain
+from captioner.datasets.readers.columns import plain, unguarded
 from captioner.datasets.readers.locating import Locator
 from captioner.errors import CaptionerError
 from captioner.files import read_text
 from captioner.formats.job_note import read_ledger
 from captioner.formats.note import Fingerprint
-from captioner.outputs.records import unguarded
 from captioner.outputs.rows import name_key
 from captioner.words.splitting import split_words
 

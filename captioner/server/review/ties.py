@@ -1,6 +1,5 @@
 """Keeping each decision with its own photo, which is known by its content and not by its name."""
 
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,12 +10,9 @@ from pathlib import Path
 from captioner.errors import CaptionerError
 from captioner.formats import job_note
 from captioner.formats.note import Fingerprint
-from captioner.formats.review import Record, ReviewNote
+from captioner.formats.review import Record, ReviewNote, pixel_digest
 from captioner.outputs.rows import name_key
-from captioner.photos.loading import load_photo
 from captioner.server.review.sheet import Known, Row
-
-PIXELS = 256  # a JPEG is decoded at the smallest scale that leaves so many a side
 
 
 def whereabouts(sheet: Path, note: ReviewNote) -> tuple[list[str], dict[str, Known]]:
@@ -41,7 +37,7 @@ def pinned(record: Record, path: str) -> Record:
         return record
     is_same = record.file and record.file.fits(path)
     paths = (*(other for other in record.paths if other != path), path)
-    pixels = record.pixels if is_same else _pixels(path)
+    pixels = record.pixels if is_same else pixel_digest(path)
     return record.but(paths=paths, file=Fingerprint.of(path), pixels=pixels)
 
 
@@ -98,13 +94,4 @@ def _is_at(record: Record, path: str) -> bool:
         return False
     if Known(record.path, record.file).may_be(path):
         return True
-    return bool(record.pixels) and record.pixels == _pixels(path)
-
-
-def _pixels(path: str) -> str:
-    """From the bytes, so that a turn which a library notes in a sidecar changes nothing."""
-    try:
-        photo = load_photo(Path(path).read_bytes(), PIXELS)
-    except (CaptionerError, OSError):
-        return ""
-    return hashlib.sha256(photo.tobytes()).hexdigest()[:32]
+    return bool(record.pixels) and record.pixels == pixel_digest(path)

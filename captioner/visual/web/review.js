@@ -128,7 +128,8 @@
     const conflicts = disputed ? `, ${count(disputed)} in conflict` : "";
     say("#counts", `${count(accepted)} accepted, ${count(rejected)} rejected, ${count(left)} left${conflicts}`);
     Object.assign(find("#progress"), { max: total, value: total - left });
-    note("#done", left || disputed ? "" : `Every photo is decided. The accepted captions are in ${data.result}.`);
+    find("#done").hidden = Boolean(left || disputed);
+    find("#delivery").hidden = !accepted;
     say("#saved", saved);
     say("#spoken", left || disputed ? `${facts.join(", ")}, ${verdict}: ${caption.value}` : "Every photo is decided.");
     find("#jump").max = total;
@@ -191,5 +192,6 @@
   document.title = `Review ${data.file}`;
   say("#source", data.file);
   say("#result", data.result);
+  say("#deliver", data.deliver);
   show(data.state);
 }
