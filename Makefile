@@ -49,5 +49,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-extras: pyproject.toml requirements.txt | $(BIN)/pip
-	$(BIN)/pip install -e ".[datasets,dev,meteor,serve,timm,transformers,words,xmp]"
+	$(BIN)/pip install -e ".[datasets,dev,meteor,ocr,serve,timm,transformers,words,xmp]"
 	touch $@ .venv/installed

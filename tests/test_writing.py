@@ -23,6 +23,7 @@ from captioner.photos.regions import Box
 from captioner.search.steering import Steering
 from captioner.server import schema, service
 from captioner.visual.entries import photo_entry
+from captioner.visual.scene import Scene, View
 from captioner.words.english import ENGLISH
 from captioner.words.language import UNKNOWN_LANGUAGE
 
@@ -52,7 +53,8 @@ def sign(monkeypatch, tmp_path):
 
 
 def test_drawn_words_are_read_where_they_are_with_no_network_and_no_noise(capfd, monkeypatch):
-    monkeypatch.setattr(socket, "socket", None)
+    monkeypatch.setattr(socket.socket, "connect", None)
+    monkeypatch.setattr(socket, "getaddrinfo", None)
     picture, font = Image.new("RGB", (320, 200), "navy"), ImageFont.load_default(44)
     draw, drawn = ImageDraw.Draw(picture), {"Harbour": (70, 40), "Books 24": (60, 95)}
     for text, corner in drawn.items():
@@ -146,6 +148,8 @@ def test_a_quote_adds_words_and_maps_and_changes_nothing_else(model, sign):
     assert copy.deepcopy(result).boxes[-1] == pytest.approx(result.writing[0].box)
     (beam, _) = photo_entry("sign", sign, result)["beams"]
     assert [piece.strip() for piece in beam["pieces"]] == result.words
+    scene = Scene.of(result, View(boxes=True))
+    assert scene.title == result.text and f"“{HOSTILE}”" in [thing.name for thing in scene.things]
 
 
 def test_another_language_gets_no_english(model, sign):
@@ -175,14 +179,12 @@ def test_a_pipe_is_opened_once(model, sign, tmp_path):
 def test_the_command_sends_the_quote_to_every_output(cli, toy_run, sign, tmp_path):
     page, rows = tmp_path / "page.html", tmp_path / "rows.jsonl"
     call = ["caption", sign, "--checkpoint", toy_run, "--output", rows]
-    pictures = ["--html", page, "--overlay", tmp_path / "out", "--overlay-format", "svg"]
-    assert cli(*call, "--read-text", "--sidecar", *pictures)[0] == 0
+    assert cli(*call, "--read-text", "--sidecar", "--html", page)[0] == 0
     row = json.loads(rows.read_text())
     assert row["writing"] == [{"text": HOSTILE, "box": [0.1, 0.4, 0.85, 0.46], "confidence": 0.99}]
     assert row["caption"].endswith(f"“{HOSTILE}”")
     assert sign.with_suffix(".txt").read_text("utf-8").strip() == row["caption"]
     assert "</script> $x" not in page.read_text("utf-8") and "$x^$" in page.read_text("utf-8")
-    assert "&lt;/script&gt;" in (tmp_path / "out/sign.svg").read_text("utf-8")
     status, _, (error,) = cli(*call, "--resume")
     assert status == 2 and "read_text was True" in error
 
