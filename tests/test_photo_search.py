@@ -41,10 +41,10 @@ def test_thumbnails_and_deleted_files_are_left_out_unless_asked_for(tmp_path, wa
 
 
 def test_photos_that_cannot_be_read_get_one_warning(tmp_path, warned):
-    make(tmp_path, dict.fromkeys(["a.CR2", "b.jpg", "c/d.nef", "e.jxl", "notes.txt"], b""))
+    make(tmp_path, dict.fromkeys(["a.PSD", "b.jpg", "c/d.exr", "e.xcf", "notes.txt"], b""))
     assert found_in(tmp_path) == ["b.jpg"]
     (line,) = warned
-    assert f"{tmp_path / 'a.CR2'} and 2 more: .cr2, .jxl, .nef files cannot be read" in line
+    assert f"{tmp_path / 'a.PSD'} and 2 more: .exr, .psd, .xcf files cannot be read" in line
 
 
 def test_a_folder_that_cannot_be_listed_is_named(tmp_path, warned):

@@ -1,11 +1,11 @@
 """What a photo says of itself in XMP, IPTC and EXIF, gathered into one XMP packet."""
 
 import io
-import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
-from typing import cast
+from typing import IO, cast
 
 import chardet
 from PIL import Image, IptcImagePlugin
@@ -13,6 +13,8 @@ from PIL.ExifTags import IFD, Base
 from PIL.ImageFile import ImageFile
 
 from captioner.outputs.packet import DESCRIPTION, FOR_EXTENSION, SUBJECT, Packet
+from captioner.photos import raw
+from captioner.photos.jpeg_xl import is_jpeg_xl, opened_jpeg_xl
 from captioner.photos.opening import opened
 
 IPTC = {  # by dataset, in record 2
@@ -63,12 +65,9 @@ def embedded(photo: Path) -> Packet:
     """Where they differ, XMP outweighs IPTC, and IPTC outweighs EXIF. Keywords come from all."""
     packet = Packet()
     # Junk fails in many ways, and junk of one kind must not cost the others.
-    with suppress(Exception), photo.open("rb") as file, opened(file) as image:
-        if image.format == "PNG":
-            with suppress(Exception):
-                image.load()  # its text may follow its pixels
-        packet = Packet.salvaged(_xmp(image, photo))
-        for source in (_extended_xmp, _iptc, _exif, _png):
+    with suppress(Exception), photo.open("rb") as file, _holders(file) as holders:
+        packet = Packet.salvaged(_xmp(holders[0], photo))
+        for source, image in product((_extended_xmp, _iptc, _exif, _png), holders):
             with suppress(Exception):
                 for key, values in source(image):
                     packet.offer(key, values)
@@ -77,11 +76,36 @@ def embedded(photo: Path) -> Packet:
     return packet
 
 
+@contextmanager
+def _holders(file: IO[bytes]) -> Iterator[list[Image.Image]]:
+    """The images that have its metadata. Pillow cannot open a RAW file, so blanks stand in."""
+    file = raw.describing_part(file)
+    if raw.is_raw(file):
+        yield [*map(_blank, raw.metadata(file))] or [_blank({})]
+        return
+    file.seek(0)
+    with (opened_jpeg_xl if is_jpeg_xl(file.read(16)) else opened)(file) as image:
+        if image.format == "PNG":
+            with suppress(Exception):
+                image.load()  # its text may follow its pixels
+        yield [image]
+
+
+def _blank(metadata: dict[str, bytes]) -> Image.Image:
+    image = Image.new("L", (1, 1))
+    image.format = "RAW"
+    image.info.update(metadata.items())
+    return image
+
+
 def _xmp(image: Image.Image, photo: Path) -> bytes:
-    if image.format in ("GIF", "JPEG2000"):  # Pillow skips theirs, but a packet can be scanned for
-        packet = re.search(rb"<x:xmpmeta.*?</x:xmpmeta>", photo.read_bytes(), re.DOTALL)
-        return packet[0] if packet else b""
-    return image.info.get("xmp") or _raw_profile(image, "xmp")
+    stated = image.info.get("xmp") or _raw_profile(image, "xmp")
+    if stated or image.format not in ("GIF", "JPEG2000", "RAW"):
+        return stated
+    # Pillow skips theirs, but a packet can be scanned for.
+    _, start, rest = photo.read_bytes().partition(b"<x:xmpmeta")
+    inside, end, _ = rest.partition(b"</x:xmpmeta>")
+    return start + inside + end if end else b""
 
 
 def _extended_xmp(image: Image.Image) -> Fields:
@@ -93,7 +117,8 @@ def _extended_xmp(image: Image.Image) -> Fields:
 
 
 def _iptc(image: Image.Image) -> Fields:
-    if profile := _raw_profile(image, "iptc"):  # Pillow reads it only from a JPEG, so lend it one
+    profile = image.info.get("iptc") or _raw_profile(image, "iptc")
+    if profile:  # Pillow reads it only from a JPEG, so lend it one
         if not profile.startswith(b"8BIM"):
             profile = b"8BIM\4\4\0\0" + len(profile).to_bytes(4) + profile
         segment, file = b"Photoshop 3.0\0" + profile, io.BytesIO()
@@ -117,7 +142,8 @@ def _exif(image: Image.Image) -> Fields:
         yield key, text.split(";") if key == SUBJECT else [text]
     if RATING in exif:
         yield "xmp:Rating", [str(exif[RATING])]
-    comment = exif.get_ifd(IFD.Exif).get(Base.UserComment, b"")
+    camera_tags = exif.get_ifd(IFD.Exif) or exif  # a CR3 has them as a set of their own
+    comment = camera_tags.get(Base.UserComment, b"")
     if comment.startswith(b"UNICODE\0"):
         order = "utf-16-le" if exif.endian == "<" else "utf-16-be"
         yield DESCRIPTION, [comment[8:].decode(order, "ignore").lstrip("\ufeff")]

@@ -7,8 +7,10 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from captioner.errors import cause
+from captioner.files import PathLike
 
 log = logging.getLogger(__name__)
 
@@ -17,14 +19,19 @@ SUFFIXES = (
     *(".gif", ".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm"),
     *(".jp2", ".j2k", ".j2c", ".jpf", ".jpx"),
 )
+RAW = (
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".kdc"),
+    *(".mef", ".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl"),
+    *(".sr2", ".srf", ".srw", ".x3f"),
+)
+DRAWINGS = (".svg", ".svgz")
+# Files of these kinds often lie beside a photo of the same name, which was exported from them.
+MASTERS = (*RAW, ".jxl", *DRAWINGS)
 UNREADABLE = (
-    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".gpr", ".iiq"),
-    *(".kdc", ".mef", ".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2"),
-    *(".rwl", ".sr2", ".srf", ".srw", ".x3f"),  # so far, cameras' RAW files
-    *(".jxl", ".jxr", ".wdp", ".psd", ".psb", ".xcf", ".exr", ".hdr", ".tga", ".pcx", ".qoi"),
+    *(".gpr", ".jxr", ".wdp", ".psd", ".psb", ".xcf", ".exr", ".hdr", ".tga", ".pcx", ".qoi"),
     ".dcm",
 )
-OVERLAY_MARK = "captioner overlay"  # near the start of each PNG and GIF that we draw
+OVERLAY_MARK = "captioner overlay"  # near the start of each PNG, GIF and SVG that we draw
 # Where file servers, systems and photo libraries keep thumbnails, snapshots and deleted files.
 # It is matched against `parent/folder`.
 _HOUSEKEEPING = re.compile(
@@ -37,23 +44,48 @@ _HOUSEKEEPING = re.compile(
 )
 
 
+class Contents(NamedTuple):
+    photos: list[Path]
+    others: list[Path]
+
+
+def survey(folder: Path) -> Contents:
+    """Every file under a folder that is not hidden, in a stable order."""
+    contents = Contents([], [])
+    for path in sorted(_files(folder), key=lambda path: (path.parts[:-1], path.name)):
+        (contents.photos if is_photo(path) else contents.others).append(path)
+    return contents
+
+
 def find_photos(folder: Path) -> list[Path]:
     """Every photo under a folder, in a stable order. It warns of those that it has to leave out."""
-    paths = sorted(_files(folder), key=lambda path: (path.parts[:-1], path.name))
-    if unreadable := [path for path in paths if path.suffix.lower() in UNREADABLE]:
+    photos, others = survey(folder)
+    if unreadable := [path for path in others if path.suffix.lower() in UNREADABLE]:
         kinds = ", ".join(sorted({path.suffix.lower() for path in unreadable}))
         more = f" and {len(unreadable) - 1} more" * (len(unreadable) > 1)
         text = "left out %s%s: %s files cannot be read; export them as JPEG"
         log.warning(text, unreadable[0], more, kinds)
-    return [path for path in paths if is_photo(path)]
+    return photos
 
 
 def is_photo(path: Path) -> bool:
     """By its name, unless it is a picture that we drew of another photo."""
-    if path.suffix in (".png", ".gif") and os.path.isfile(path):
+    if path.suffix in (".png", ".gif", ".svg"):
+        return not re.search(OVERLAY_MARK.encode() + rb" [0-9a-f]{8}", _start(path))
+    if path.suffix.lower() == ".raw":  # so are sounds and disks called. A camera's is like a TIFF.
+        return _start(path).startswith((b"II", b"MM"))
+    return path.suffix.lower() in SUFFIXES or is_master(path)
+
+
+def is_master(path: PathLike) -> bool:
+    return os.path.splitext(path)[1].lower() in MASTERS
+
+
+def _start(path: Path) -> bytes:
+    if os.path.isfile(path):  # and not a pipe
         with suppress(OSError), path.open("rb") as file:
-            return not re.search(OVERLAY_MARK.encode() + rb" [0-9a-f]{8}", file.read(2048))
-    return path.suffix.lower() in SUFFIXES
+            return file.read(2048)
+    return b""
 
 
 def _files(root: Path) -> Iterator[Path]:

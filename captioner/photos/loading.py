@@ -16,8 +16,10 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from captioner.errors import CaptionerError, cause
+from captioner.photos import raw, svg
 from captioner.photos.colours import OVERSHOOT, is_exported, levels, to_bytes, to_rgb
 from captioner.photos.hdr import HEAD, colour_codes
+from captioner.photos.jpeg_xl import is_jpeg_xl, opened_jpeg_xl
 from captioner.photos.opening import (
     MAX_PIXELS,
     MAX_SIDE,
@@ -48,6 +50,7 @@ Source = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | TensorLike
 CHANNELS = (1, 3, 4)  # of an array: grey, RGB or RGBA
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")  # Pillow's raw modes, with their byte order
 _DAMAGE = (OSError, ValueError, SyntaxError, IndexError, RuntimeError)
+_ONLY_PREVIEW = "%s: only its preview of %d×%d pixels can be read"
 _CALLERS_IMAGE = threading.Lock()  # or one that is passed twice has two threads read its file
 
 
@@ -110,6 +113,40 @@ def _load_unmapped(image: Any) -> None:
 
 
 def _from_file(file: IO[bytes], at_least: int, name: str) -> _Upright:
+    """Its content says which decoder it needs."""
+    file.seek(0)
+    head = file.read(HEAD)
+    if is_jpeg_xl(head):
+        return _from_jpeg_xl(file, at_least)
+    if svg.is_svg(head):
+        drawing = svg.drawn(file, at_least)
+        if drawing.lacks_pictures:
+            log.warning("%s: drawn without the pictures that it links to", name)
+        return _Upright(to_rgb(drawing.picture), 1)
+    return (_from_raw if raw.is_raw(file) else _from_pillow)(file, at_least, name)
+
+
+def _from_jpeg_xl(file: IO[bytes], at_least: int) -> _Upright:
+    with opened_jpeg_xl(file) as image:
+        image.draft(None, (at_least, at_least))
+        if applied := image.info.get("original_orientation"):  # its EXIF's does not count
+            return _Upright(to_rgb(image), applied)
+        return _upright(image, None)
+
+
+def _from_raw(file: IO[bytes], at_least: int, name: str) -> _Upright:
+    try:
+        picture, orientation, is_thumbnail = raw.developed(file, at_least)
+    except raw.UnreadableRaw:
+        with suppress(*_DAMAGE):  # one that is a TIFF inside may start with a preview
+            return _from_pillow(file, at_least, name)
+        raise
+    if is_thumbnail:
+        log.warning(_ONLY_PREVIEW, name, *picture.size)
+    return _Upright(picture, orientation)
+
+
+def _from_pillow(file: IO[bytes], at_least: int, name: str) -> _Upright:
     try:
         return _decoded(file, {}, at_least, name)
     except _DAMAGE:
@@ -123,8 +160,6 @@ def _decoded(file: IO[bytes], info: dict[Any, bytes], at_least: int, name: str) 
     file.seek(0)
     head = file.read(HEAD)
     with opened(file) as image:
-        if is_preview(image):
-            log.warning("%s: only its preview of %d×%d pixels can be read", name, *image.size)
         if isinstance(image, JpegImageFile):  # a HEIC's draft would be its thumbnail
             image.draft(None, (at_least, at_least))
         # These two decoders turn the picture themselves, and then no longer show the tag.
@@ -132,6 +167,8 @@ def _decoded(file: IO[bytes], info: dict[Any, bytes], at_least: int, name: str) 
         by_decoder = exif_orientation(image) if is_tiff else image.info.get("original_orientation")
         low_bytes = _low_byte_tiles(image)
         image.load()
+        if is_preview(image):
+            log.warning(_ONLY_PREVIEW, name, *image.size)
         image.info |= info | (colour_codes(head) if image.format in ("AVIF", "PNG") else {})
         if is_animation(image):
             return _upright(fullest_frame(image), by_decoder)

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from captioner.files import PathLike
-from captioner.photos.finding import SUFFIXES, UNREADABLE, is_photo
+from captioner.photos.finding import DRAWINGS, RAW, SUFFIXES, UNREADABLE, is_photo
 
 MAX_SIDECAR_BYTES = 64 << 20
+# Who has the first claim to `dog.xmp`. Lightroom keeps it for a RAW file, but writes into a DNG.
+_CLAIMS = ({*RAW} - {".dng"}, {".dng"}, {*UNREADABLE}, {*SUFFIXES, ".jxl"})
 _SPELLINGS = {"jpeg": "jpg", "tiff": "tif", "heif": "heic"}
 
 
@@ -45,9 +47,9 @@ def _kind(extension: str) -> str:
 
 
 def has_namesake(photo: Path) -> bool:
-    """For the loader, which sees one photo at a time, and so cannot afford to list its folder."""
+    """One with as good a claim. The loader sees one photo, and cannot afford to list its folder."""
     stem, suffix = os.path.splitext(photo)
-    others = [other for other in (*UNREADABLE, *SUFFIXES) if other != suffix.lower()]
+    others = set[str]().union(*_CLAIMS[: _claim(photo) + 1]) - {suffix.lower()}
     return any(os.path.exists(stem + other) for other in (*others, *map(str.upper, others)))
 
 
@@ -59,12 +61,18 @@ class Namesakes:
 
     def of(self, photo: Path) -> list[Path]:
         same = self._by_stem(photo.parent).get(photo.stem.casefold(), [])
-        return [path for path in same if path != photo and (_is_raw(path) or is_photo(path))]
+        others = (path for path in same if path != photo and path.suffix.lower() not in DRAWINGS)
+        return [path for path in others if path.suffix.lower() in UNREADABLE or is_photo(path)]
 
     def outrank(self, photo: Path) -> bool:
-        """Whether one of them comes before the photo. After any RAW file, they go by name."""
+        """Whether one of them comes before the photo. Those with the same claim go by name."""
+        place = _claim(photo), photo
         others = self.of(photo)
-        return any(_is_raw(path) or path < photo or path.name == photo.stem for path in others)
+        return any((_claim(path), path) < place or path.name == photo.stem for path in others)
+
+    def contest(self, photo: Path) -> bool:
+        """Whether a new `dog.xmp` would be taken for another's. A RAW file's JPEG has no say."""
+        return self.outrank(photo) if photo.suffix.lower() in RAW else bool(self.of(photo))
 
 
 def _by_stem(folder: Path) -> dict[str, list[Path]]:
@@ -76,5 +84,7 @@ def _by_stem(folder: Path) -> dict[str, list[Path]]:
     return paths
 
 
-def _is_raw(path: Path) -> bool:
-    return path.suffix.lower() in UNREADABLE
+def _claim(path: Path) -> int:
+    """The lowest is the best."""
+    suffix = path.suffix.lower()
+    return next((rank for rank, kinds in enumerate(_CLAIMS) if suffix in kinds), len(_CLAIMS))

@@ -62,6 +62,15 @@ def check_size(width: int, height: int) -> None:
         raise CaptionerError(f"longer than the limit of {MAX_SIDE:,} pixels a side")
 
 
+def read_whole(file: IO[bytes], max_megabytes: int) -> bytes:
+    """For a decoder that takes no file. Each piece is counted, as it may be coming unpacked."""
+    file.seek(0)
+    pieces = [*islice(iter(lambda: file.read(1 << 20), b""), max_megabytes + 1)]
+    if len(pieces) > max_megabytes:
+        raise CaptionerError(f"larger than the limit of {max_megabytes:,} MB for its format")
+    return b"".join(pieces)
+
+
 def is_preview(image: Image.Image) -> bool:
     """Some scanners' TIFFs start with one, and so do the RAW files that are TIFFs inside."""
     return isinstance(image, TiffImageFile) and image.tag_v2.get(ExifTags.Base.NewSubfileType) == 1

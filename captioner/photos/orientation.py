@@ -45,7 +45,7 @@ def turned_back(picture: Image.Image, orientation: int) -> Image.Image:
 def recorded_orientation(photo: PathLike) -> int | None:
     """From 1 to 8, as in EXIF, out of `dog.jpg.xmp` or else `dog.xmp`.
 
-    Any namesake is a rival: the turn of `dog.nef` was applied when `dog.jpg` was made of it.
+    A namesake is a rival: the turn of `dog.nef` was applied when `dog.jpg` was made of it.
     """
     for name in sidecar_names(photo):
         properties = next(filter(None, map(_properties, name.paths)), {})
