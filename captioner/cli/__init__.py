@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from captioner import __version__
 from captioner.cli import (
     add_words,
+    alt_text,
     cache,
     caption,
     compare,
@@ -27,6 +28,7 @@ from captioner.errors import CaptionerError, UsageError, cause
 
 COMMANDS = {
     "caption": caption,
+    "alt-text": alt_text,
     "train": train,
     "evaluate": evaluate,
     "compare": compare,
