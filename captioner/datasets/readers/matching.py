@@ -22,7 +22,7 @@ from captioner.formats.review import pixel_digest
 
 log = logging.getLogger(__name__)
 
-P = TypeVar("P", bound=str | os.PathLike[str])
+P = TypeVar("P", bound=str | Path)
 Parts = tuple[str, ...]
 
 REPEATED = "has several captions, and gets the first"
@@ -52,7 +52,7 @@ class Matcher:
         self._notices: dict[str, list[str]] = defaultdict(list)  # each with the names it is true of
 
     def captions(self, photos: Iterable[P]) -> dict[P, str]:
-        keys = {photo: self._key(os.fspath(photo)) for photo in photos}
+        keys = {photo: self._key(str(photo)) for photo in photos}
         present = [*filter(os.path.isfile, dict.fromkeys(keys.values()))]
         places = self._places(present)
         settled = {row: place for row, place in places.items() if self._shows(row, place)}
