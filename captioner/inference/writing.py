@@ -131,8 +131,8 @@ def _networks() -> "tuple[TextDetector, TextRecognizer]":
 
         def settings(network: str, **others: object) -> DictConfig:
             graph = Path(str(files("rapidocr")), "models", f"PP-OCRv6_{network}_small.onnx")
-            engine = {"engine_type": EngineType.ONNXRUNTIME, "session": open_graph(graph)}
-            return DictConfig({**engine, **others}, flags={"allow_objects": True})
+            others |= {"engine_type": EngineType.ONNXRUNTIME, "session": open_graph(graph)}
+            return DictConfig(others, flags={"allow_objects": True})
 
         finding = settings("det", limit_type="max", limit_side_len=SEARCHED)
         # One line at a time, since a batch is padded to its longest.
