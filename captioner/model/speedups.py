@@ -37,7 +37,9 @@ def autocast(values: Tensor) -> Tensor:
     """In the precision of matrix products: cast once here, and not again at each step."""
     device = values.device.type
     mixed = torch.is_autocast_enabled(device)
-    return values.to(torch.get_autocast_dtype(device) if mixed else torch.float32)
+    dtype = torch.get_autocast_dtype(device) if mixed else torch.float32
+    # An idle cast would be traced, and after a transpose it crashes ONNX Runtime 1.24 and older.
+    return values if values.dtype == dtype else values.to(dtype)
 
 
 class Dropout(nn.Dropout):

@@ -25,7 +25,7 @@ from captioner.training.losses import log_likelihoods
 from captioner.words.splitting import given_words
 
 PHOTOS_AT_ONCE = 32
-STEPS, RATE, DECAY = 1000, 0.006, 1.0
+STEPS, RATE, DECAY = 2500, 0.006, 0.5
 RIVALS = 8  # captions of each photo in a step
 
 
