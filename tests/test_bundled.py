@@ -7,6 +7,7 @@ from PIL import ExifTags, Image
 
 from captioner import Captioner
 from captioner.formats.paths import bundled
+from captioner.words.english.grammar import FUNCTION_WORDS
 
 CAT = Image.open(SAMPLES / "cat.jpg").convert("RGB")
 
@@ -32,6 +33,26 @@ def test_they_are_small():
 def test_they_know_a_cat_and_a_man_in_a_grey_photo(model):
     assert "cat" in model.caption(CAT).words
     assert "man" in model.caption(SAMPLES / "photographer.jpg").words
+
+
+@pytest.mark.parametrize("model", ["best"], indirect=True)
+def test_best_stays_above_its_floor_on_the_sample_photos(model):
+    """Each caption names its subject, and has only words that are true of its photo."""
+    truths = {
+        "astronaut": (
+            "spacesuit astronaut",
+            "woman person portrait smiling orange suit flag space",
+        ),
+        "cat": ("cat", "tabby close face green eyes brown striped looking camera"),
+        "coffee": ("espresso coffee", "cup saucer spoon table wooden red brown close"),
+        "photographer": ("man photographer", "black white photo camera tripod suit coat standing"),
+    }
+    results = [*model.caption_many([SAMPLES / f"{name}.jpg" for name in truths])]
+    for result, (subjects, others) in zip(results, truths.values(), strict=True):
+        said = {*result.words} - FUNCTION_WORDS
+        assert said & {*subjects.split()} and said <= {*subjects.split(), *others.split()}
+        assert (result.kind, len(result.words) > 5) == ("photo", True)
+    assert np.mean([result.confidence for result in results]) > 0.6
 
 
 def test_a_photo_gets_the_same_caption_alone_and_in_a_batch(model):
