@@ -204,8 +204,8 @@ def test_training_on_verdicts_moves_the_decoder_to_the_usable_caption(folder, mo
 
 def test_the_risk_is_the_share_of_a_photos_unusable_captions():
     chances = torch.tensor([0.1, 0.5, 0.3, 0.2, 0.9])
-    owners, unusable = torch.tensor([0, 1, 0, 0, 2]), torch.tensor([1.0, 0, 0, 1, 0])
-    found = risk(chances.log() / SHARPNESS, unusable, owners)
+    slots, unusable = torch.tensor([0, 3, 1, 2, 6]), torch.tensor([1.0, 0, 0, 1, 0])
+    found = risk(chances.log() / SHARPNESS, unusable, slots, (3, 3))
     assert found.tolist() == pytest.approx([1 / 6, 0, 0, 2 / 6, 0])
 
 

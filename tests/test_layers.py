@@ -18,7 +18,7 @@ def python(program):
 
 def test_imports_follow_the_order_of_the_layers():
     report = python("from importlinter.cli import lint_imports; exit(lint_imports(no_cache=True))")
-    assert "Imports run one way KEPT" in report
+    assert "4 kept, 0 broken" in report
 
 
 def test_files_words_photos_and_the_search_work_where_torch_cannot_be_imported():

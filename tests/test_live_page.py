@@ -45,7 +45,7 @@ def drop(tab, *paths):
 
 
 def shows(tab, *captions):
-    expect(tab.locator(".words")).to_have_text(captions)
+    expect(tab.locator(".words")).to_have_text([*captions])
 
 
 def test_the_real_server_gives_the_commands_caption_for_each_model(visit, cli, toy_run, tmp_path):

@@ -244,7 +244,9 @@ def test_a_photos_own_captions_leave_the_text_and_a_held_out_photos_are_dropped(
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=6))
 def test_a_stand_in_is_made_of_its_scenes_other_captions(sizes):
     scenes = [[(scene, place) for place in range(size)] for scene, size in enumerate(sizes)]
-    texts = StandIns(scenes, np.cumsum([0, *sizes]), None, None, 0, scenes, [0] * len(sizes))
+    texts = StandIns(
+        scenes, np.cumsum([0, *sizes]), scenes, None, None, 0, scenes, [0] * len(sizes)
+    )
     captions = [(*texts.example(item).captions[0],) for item in range(len(texts))]
     assert captions == [caption for scene in scenes for caption in scene]
     for item, caption in enumerate(captions):

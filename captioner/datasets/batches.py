@@ -121,7 +121,7 @@ def collate(
         covers=_covers(examples, packed, copies),
         quiz=quiz(things, rng, fixed),
         prompt=prompt,
-        unusable=by_caption(example.unusable for example in examples),
+        unusable=by_caption(verdicts) if any(verdicts := [e.unusable for e in examples]) else None,
     )
 
 

@@ -17,6 +17,7 @@ from typing import IO, Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
+from xml.parsers import expat
 
 from PIL import Image, UnidentifiedImageError
 
@@ -42,14 +43,14 @@ class Drawing(NamedTuple):
 
 def is_svg(head: bytes) -> bool:
     """Whether its first element is `svg`. It may be compressed, as an .svgz file is."""
-    parser: Any = ElementTree.XMLPullParser(["start"])
-    with suppress(ElementTree.ParseError, ValueError, LookupError, zlib.error):
+    # ElementTree's pull parser would keep its error in a cycle, and with it the whole file.
+    parser, tags = expat.ParserCreate(namespace_separator="}"), []
+    parser.StartElementHandler = lambda tag, _: tags.append(tag)
+    with suppress(expat.ExpatError, ValueError, LookupError, zlib.error):
         if head.startswith(GZIP):
             head = zlib.decompressobj(wbits=31).decompress(head, HEAD)
-        parser.feed(head[:HEAD].lstrip())
-        for _, root in parser.read_events():
-            return _name(root.tag) == "svg"
-    return False
+        parser.Parse(head[:HEAD].lstrip())
+    return bool(tags) and _name(tags[0]) == "svg"
 
 
 def drawn(file: IO[bytes], at_least: int) -> Drawing:

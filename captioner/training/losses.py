@@ -15,6 +15,7 @@ from captioner.model.grounder import Found
 from captioner.model.hard import TINY, HardTraining, Locate, entropy, expectation
 from captioner.model.memory import Memory
 from captioner.model.packing import Packed
+from captioner.model.retrieval import NEVER
 from captioner.model.speedups import picked_and_mean, round_rows
 from captioner.training.distributed import ALONE, World
 from captioner.words.tokenizers import START
@@ -52,13 +53,15 @@ def unlikelihood(log_probs: Tensor) -> Tensor:
     return -(1 - log_probs.exp()).clamp(min=0.01).log().sum(1)
 
 
-def risk(log_likelihood: Tensor, unusable: Tensor, owners: Tensor) -> Tensor:
+def risk(log_likelihood: Tensor, unusable: Tensor, slots: Tensor, shape: tuple[int, int]) -> Tensor:
     """Minimum risk training (Shen et al. 2016): each unusable caption's share of its photo's, (N,).
 
     Q(y) = p(y)^SHARPNESS / Σ_y' p(y')^SHARPNESS, over the judged captions y' of the same photo.
+    `slots` are the captions' places in a table of that `shape`, which has a row for each photo.
     """
-    rivals = torch.where(owners[:, None] == owners, SHARPNESS * log_likelihood, -torch.inf)
-    return unusable * rivals.softmax(1).diagonal()
+    table = log_likelihood.new_full(shape, NEVER).flatten()
+    rivals = table.index_copy(0, slots, SHARPNESS * log_likelihood).view(shape)
+    return unusable * rivals.softmax(1).flatten().index_select(0, slots)
 
 
 def doubly_stochastic_penalty(
@@ -163,7 +166,8 @@ class Objective(nn.Module):
             loss = loss + self.hard.loss(sampling, alpha, locations, captions, log_likelihood)
         loss = loss * batch.weights
         if config.risk and batch.unusable is not None:
-            loss = loss + config.risk * risk(log_likelihood, batch.unusable, memory.owners)
+            shape = len(memory.summary), captions.width
+            loss = loss + config.risk * risk(log_likelihood, batch.unusable, captions.slots, shape)
 
         spread = entropy(alpha.detach(), captions)
         figures = [torch.ones_like(loss), captions.lengths, log_likelihood, penalty, spread]
