@@ -158,6 +158,16 @@ def test_a_lossless_jpeg_xl_is_its_png(mode):
     assert load_photo(jxl, 8) == load_photo(saved(picture, "PNG"), 8)
 
 
+def test_a_jpeg_xl_in_cmyk_is_refused(monkeypatch):
+    """The binding cannot write one, so its decoder is made to report such a profile."""
+    jxl = saved(SMALL, "JXL", effort=1)
+    is_jpeg, layout, pixels, profile, boxes = pillow_jxl.Decoder()(jxl)
+    in_cmyk = is_jpeg, layout, pixels, bytes(profile).replace(b"RGB ", b"CMYK", 1), boxes
+    monkeypatch.setattr(pillow_jxl, "Decoder", lambda: lambda _: in_cmyk)
+    with pytest.raises(CaptionerError, match="in CMYK cannot be read"):
+        load_photo(jxl, 8)
+
+
 def packed(jpeg):
     return bytes(pillow_jxl.Encoder("RGB", effort=1)(jpeg, *SMALL.size, jpeg_encode=True))
 

@@ -19,6 +19,7 @@ MAX_MEGABYTES = 1024
 CODESTREAM, CONTAINER = b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"
 HEADER_BYTES = 16  # enough for the signature, the size and the orientation
 RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))  # of width to height
+COLOUR_SPACE = slice(16, 20)  # of an ICC profile
 _COLOUR_CODES = re.compile(rb"cicp\0\0\0\0(.)(.)", re.DOTALL)  # in an ICC profile
 
 
@@ -42,6 +43,8 @@ def opened_jpeg_xl(file: IO[bytes]) -> Iterator[Image.Image]:
         with opened(io.BytesIO(pixels)) as image:
             yield image
         return
+    if profile[COLOUR_SPACE] == b"CMYK":  # the binding would drop its black ink
+        raise CaptionerError("a JPEG XL file in CMYK cannot be read; export it in RGB")
     mode = "F" if layout.mode == "F;16" else layout.mode  # those come widened
     image = Image.frombytes(mode, (layout.width, layout.height), pixels)
     stored = {bytes(box.box_type): bytes(box.data) for box in boxes}
