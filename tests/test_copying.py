@@ -87,7 +87,9 @@ def verified(folder):
 
     table, path = judged(folder, lambda rank: rank == 1), folder / "verified.safetensors"
     call = ["learn-verdicts", table, "--checkpoint", folder / "run", "--out", path]
-    assert main([*map(str, call)]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("captioner.training.verifying.STEPS", 500)  # enough for 48 verdicts
+        assert main([*map(str, call)]) == 0
     return path
 
 
