@@ -47,3 +47,7 @@ def unregistered(checkpoint: str, part: str, name: str) -> CaptionerError:
         f"{checkpoint}: needs the {part} {name!r}, which is not registered; call "
         f"captioner.register_{part} first, or upgrade if a newer captioner wrote it"
     )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

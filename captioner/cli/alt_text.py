@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from captioner import files
 from captioner.cli import options
-from captioner.errors import CaptionerError, refuse
+from captioner.errors import CaptionerError, counted, refuse
 from captioner.formats.paths import DEFAULT, find_checkpoint
 from captioner.outputs.records import RowFormat, printable
 from captioner.outputs.sites.diffs import unified_diff
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     if args.check:
         for place in site.missing():
             print(printable(place))
-        log.info("%s no alt text, in %s", _have(site.lacking), _count(len(site.pages), "page"))
+        log.info("%s no alt text, in %s", _have(site.lacking), counted(len(site.pages), "page"))
         return int(site.failed or site.lacking > 0)
     if args.given:
         from captioner.datasets.readers.given import read_given_captions
@@ -92,7 +92,7 @@ def _given(given: "GivenCaptions", pictures: Sequence[Path]) -> dict[Path, str]:
     captions = given.of(pictures)
     if unused := max(len(given.rows) - len(captions), 0):
         text = "%s: left out %s, for pictures that have alt text or are not on these pages"
-        log.warning(text, given.path, _count(unused, "caption"))
+        log.warning(text, given.path, counted(unused, "caption"))
     return captions
 
 
@@ -132,7 +132,7 @@ def _write_for_review(output: Path, results: "Mapping[Path, Caption | CaptionerE
             name = Path(os.path.relpath(picture, output.resolve().parent))
         rows.append(row_format.csv(name.as_posix(), result))
     files.write(output, "".join(rows).encode(errors="backslashreplace"))
-    log.info("%s lists %s", output, _count(len(results), "picture"))
+    log.info("%s lists %s", output, counted(len(results), "picture"))
 
 
 def _deliver(site: "Site", captions: Mapping[Path, str], write: bool) -> None:
@@ -145,14 +145,14 @@ def _deliver(site: "Site", captions: Mapping[Path, str], write: bool) -> None:
                 _print_diff(page, text)
             pictures, pages = pictures + filled, pages + 1
     if not site.lacking:
-        log.info("no picture lacks alt text, in %s", _count(len(site.pages), "page"))
+        log.info("no picture lacks alt text, in %s", counted(len(site.pages), "page"))
         return
     rest = max(site.lacking - pictures, 0)
     log.info(
         "%s alt text to %s in %s%s",
         "gave" if write else "--write would give",
-        _count(pictures, "picture"),
-        _count(pages, "page"),
+        counted(pictures, "picture"),
+        counted(pages, "page"),
         f"; {_have(rest)} none yet" * bool(rest),
     )
 
@@ -168,9 +168,5 @@ def _print_diff(page: "Page", text: str) -> None:
     sys.stdout.flush()
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _have(pictures: int) -> str:
-    return f"{_count(pictures, 'picture')} {'has' if pictures == 1 else 'have'}"
+    return f"{counted(pictures, 'picture')} {'has' if pictures == 1 else 'have'}"

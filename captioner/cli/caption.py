@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
-from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -94,7 +93,9 @@ def run(args: argparse.Namespace) -> int:
     if args.region is not None:
         demands["region"] = [*as_region(args.region)]  # a list, as a job's note gives it back
     if args.read_text:
-        if not find_spec("rapidocr"):
+        from captioner.inference.writing import can_read_text
+
+        if not can_read_text():
             raise missing_extra("--read-text", "ocr")
         demands["read_text"] = True
     view = View(args.show or View.show, args.draw_boxes)

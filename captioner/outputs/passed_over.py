@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from captioner.errors import counted
 from captioner.formats import job_note
 from captioner.photos.finding import OVERLAY_MARK, UNREADABLE, Contents
 from captioner.visual.page import MARK
@@ -42,7 +43,7 @@ def report_passed_over(folders: Iterable[Contents]) -> None:
     if by_kind:
         total = sum(suffixes.total() for suffixes in by_kind.values())
         kinds = (_listed(kind, by_kind[kind]) for kind in (*KINDS, OTHER) if kind in by_kind)
-        log.info("passed over %s: %s", _counted(total, "file"), ", ".join(kinds))
+        log.info("passed over %s: %s", counted(total, "file"), ", ".join(kinds))
 
 
 def _passed_over(folder: Contents) -> Iterator[Path]:
@@ -70,8 +71,4 @@ def _is_ours(path: Path) -> bool:
 def _listed(kind: str, suffixes: Counter[str]) -> str:
     commonest = [suffix for suffix, _ in suffixes.most_common(MAX_SUFFIXES)]
     more = " and more" * (len(suffixes) > MAX_SUFFIXES)
-    return f"{_counted(suffixes.total(), kind)} ({', '.join(commonest)}{more})"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{counted(suffixes.total(), kind)} ({', '.join(commonest)}{more})"
