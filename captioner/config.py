@@ -122,6 +122,7 @@ class TrainConfig:
     schedule: Literal["one-cycle", "constant"] = "one-cycle"
     weight_decay: Weight = 0.05
     clip: Weight = 5.0  # 0: no clipping
+    criterion: Literal["cider", "bleu4"] = "cider"  # picks the best epoch; for translation, BLEU
     patience: Count = 6  # 0: never stop early
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: bool = False  # with torch.compile, which is for a GPU

@@ -189,7 +189,7 @@ def toy_call(toy_options):
 @pytest.fixture
 def no_curves(monkeypatch):
     """Drawing a toy run's curves takes about as long as the run. `toy_run` still has its own."""
-    monkeypatch.setattr("captioner.training.run.Run.draw", lambda self, progress: None)
+    monkeypatch.setattr("captioner.training.run.Run.draw", lambda *_: None)
 
 
 @pytest.fixture

@@ -107,6 +107,16 @@ def test_the_best_epoch_is_kept_and_a_stale_run_stops(cli, toy_call, tmp_path, m
     assert Checkpoint.load(tmp_path).training["epoch"] == 2
 
 
+def test_the_papers_criterion_is_bleu(cli, toy_call, tmp_path, monkeypatch):
+    scores = ({"cider": float(i), "bleu4": bleu} for i, bleu in enumerate([3.0, 5.0, 4.0, 9.0]))
+    monkeypatch.setattr(Trainer, "_validate", lambda _: next(scores))
+    criterion = f"train.criterion={load_recipe('paper', Config()).train.criterion}"
+    settings = "--set", "train.patience=1", "--set", criterion
+    cli(*toy_call, "--epochs", 9, "--limit", 20, *settings, "--out", tmp_path)
+    assert len(history(tmp_path)) == 3
+    assert Checkpoint.load(tmp_path).training["epoch"] == 2
+
+
 @pytest.mark.parametrize("edit", ["", "# try a lower rate next\n"])
 def test_resuming_renews_the_recipe_unless_it_was_edited(cli, toy_call, toy_run, tmp_path, edit):
     recipe = shutil.copytree(toy_run, tmp_path / "run") / "config.toml"

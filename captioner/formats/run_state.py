@@ -23,10 +23,9 @@ class Progress:
     def epoch(self) -> int:
         return len(self.history)
 
-    @property
-    def best(self) -> dict[str, float]:
+    def best(self, config: Config) -> dict[str, float]:
         """The later of equals: a tiny validation set may score every epoch alike."""
-        goal = "val_cider" if "val_cider" in self.history[0] else "val_bleu"
+        goal = "val_bleu" if config.task == "translation" else f"val_{config.train.criterion}"
         return max(reversed(self.history), key=lambda row: row[goal])
 
 

@@ -112,9 +112,9 @@ class Run:
         if history := progress.history:
             files.write(self.folder / METRICS, "".join(json.dumps(row) + "\n" for row in history))
 
-    def draw(self, progress: Progress) -> None:
+    def draw(self, config: Config, progress: Progress) -> None:
         from captioner.visual.figures import save_figure  # matplotlib is slow to import
         from captioner.visual.plots import curves
 
         if history := progress.history:
-            save_figure(curves(history, progress.best["epoch"]), self.folder / CURVES)
+            save_figure(curves(history, progress.best(config)["epoch"]), self.folder / CURVES)

@@ -178,14 +178,15 @@ class Trainer:
         progress.history.append(row)
         progress.batch, progress.sums = 0, {}
 
-        if progress.best is row and self.world.leads:
+        best = progress.best(self.config) is row
+        if best and self.world.leads:
             replace(self.learner.checkpoint(), training=self._record() | row).save(self.run.best)
         self._save()
         self._report()
         log.info(
             "epoch %d: loss %.3f, entropy %.2f, validation %s%s (%.0f s)",
             *(row["epoch"], row["nll"], row["entropy"], headline(row, "val_")),
-            ", the best so far" * (progress.best is row),
+            ", the best so far" * best,
             seconds,
         )
 
@@ -195,7 +196,8 @@ class Trainer:
 
     def _out_of_patience(self) -> bool:
         progress, patience = self.progress, self.config.train.patience
-        stale = bool(progress.history) and 0 < patience <= progress.epoch - progress.best["epoch"]
+        waited = progress.epoch - progress.best(self.config)["epoch"] if progress.history else 0
+        stale = 0 < patience <= waited
         if stale:
             log.info("stopping early: the validation score has not risen for %d epochs", patience)
         return stale
@@ -209,7 +211,7 @@ class Trainer:
     def _draw(self) -> None:
         self.drawn_at = time.monotonic()
         if self.world.leads:
-            self.run.draw(self.progress)
+            self.run.draw(self.config, self.progress)
 
     def _save(self) -> None:
         self._check_weights()
