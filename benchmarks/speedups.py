@@ -60,6 +60,10 @@ WITHOUT: dict[str, Change] = {
 }
 if has_bfloat16(CPU):  # it does nothing in float32
     WITHOUT["round_rows"] = lambda: mock.patch.object(speedups, "LEAST_STEP", 0)
+else:  # and this does nothing in bfloat16
+    WITHOUT["gradients_at_once"] = lambda: mock.patch(
+        "captioner.model.decoder.gradients_at_once", nullcontext
+    )
 
 
 def timer(corpus: Corpus, folder: Path, change: Change) -> Callable[[list[Example]], float]:

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from itertools import product
 
 import pytest
@@ -84,6 +85,16 @@ def test_rounding_up_the_rows_changes_neither_the_loss_nor_the_gradient(monkeypa
     rounded = loss_and_gradient()
     monkeypatch.setattr(speedups, "LEAST_STEP", 0)
     torch.testing.assert_close(rounded, loss_and_gradient(), atol=0.05, rtol=0.02)
+
+
+@pytest.mark.parametrize("attention", ["soft", "bahdanau", "luong-general"])
+def test_a_cells_gradient_in_one_product_is_autograds_own(attention, monkeypatch):
+    decoder, features = tiny_decoder(attention), photo_features(1, 4)
+    uneven = [Example(0, [CAPTION, CAPTION[:1] + CAPTION[2:]], [1.0, 0.5])]
+    at_once = gradient(objective(LossConfig(), decoder, features, uneven)[0], decoder)
+    monkeypatch.setattr("captioner.model.decoder.gradients_at_once", nullcontext)
+    by_step = gradient(objective(LossConfig(), decoder, features, uneven)[0], decoder)
+    torch.testing.assert_close(at_once, by_step)
 
 
 def exact_bound(decoder, features):

@@ -18,7 +18,7 @@ from captioner.model.memory import Inputs, Memory
 from captioner.model.packing import Packed
 from captioner.model.pointer import Candidates, Pointer
 from captioner.model.retrieval import Evidence
-from captioner.model.speedups import Dropout, Linear, SharedDropout, linear
+from captioner.model.speedups import Dropout, Linear, SharedDropout, gradients_at_once, linear
 from captioner.model.tagger import Tagger
 from captioner.model.verifier import Verifier
 from captioner.words.prompts import FITS, Prompt
@@ -183,11 +183,12 @@ class Decoder(nn.Module):
         memory, state = self.start(inputs, captions.slots, captions.width, prompt)
         words, running = self.embed(captions.inputs, memory.rows(captions.rows)), memory
         hiddens, glimpses = [], []
-        for t, word in enumerate(map(Word, *(field.split(captions.sizes) for field in words))):
-            if (size := captions.sizes[t]) < len(state.hidden):
-                state, running = state.rows(slice(size)), running.rows(slice(size))
-            state, glimpse = self.step(t, word, state, running, locate)
-            hiddens.append(state.hidden)
-            glimpses.append(glimpse)
+        with gradients_at_once(self.cell):
+            for t, word in enumerate(map(Word, *(field.split(captions.sizes) for field in words))):
+                if (size := captions.sizes[t]) < len(state.hidden):
+                    state, running = state.rows(slice(size)), running.rows(slice(size))
+                state, glimpse = self.step(t, word, state, running, locate)
+                hiddens.append(state.hidden)
+                glimpses.append(glimpse)
         hidden, seen = torch.cat(hiddens), Glimpse(*map(torch.cat, zip(*glimpses, strict=True)))
         return Unrolled(memory, hidden, seen, self.mix(words.embedded, hidden, seen.context))

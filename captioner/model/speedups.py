@@ -1,5 +1,7 @@
 """Faster forms of plain operations. `benchmarks/speedups.py` times each against the plain one."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -29,8 +31,68 @@ def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 class Linear(nn.Linear):
+    in_loop: Callable[[Tensor], Tensor] | None = None  # set by `gradients_at_once`
+
     def forward(self, values: Tensor) -> Tensor:
-        return linear(values, self.weight, self.bias)
+        return self.in_loop(values) if self.in_loop else linear(values, self.weight, self.bias)
+
+
+@contextmanager
+def gradients_at_once(module: nn.Module) -> Iterator[None]:
+    """Round a time loop: each weight's gradient is then one product, over the rows of all steps.
+
+    Autograd would fill a whole matrix for each step's few rows, and add them up. This is for a CPU
+    in float32, and for layers with no bias.
+    """
+    plain = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
+    parts = module.modules() if plain and torch.is_grad_enabled() else ()
+    layers = [p for p in parts if isinstance(p, Linear) and p.bias is None and p.weight.is_cpu]
+    for layer in layers:
+        layer.in_loop = _looped(layer.weight)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.in_loop = None
+
+
+Uses = list[tuple[Tensor, Tensor]]  # of a weight: each step's input, and its output's gradient
+
+
+def _looped(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    uses: Uses = []
+    shared = _SharedWeight.apply(weight, uses)  # type: ignore[no-untyped-call, unused-ignore]
+    return lambda values: _Use.apply(values, shared, uses)  # type: ignore[no-untyped-call, unused-ignore]
+
+
+class _SharedWeight(torch.autograd.Function):
+    """Autograd comes to it only after every `_Use` of it."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, uses: Uses) -> Tensor:
+        ctx.uses = uses
+        ctx.set_materialize_grads(False)
+        return weight.view_as(weight)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> tuple[Tensor, None]:
+        values, grads = map(torch.cat, zip(*ctx.uses, strict=True))
+        ctx.uses.clear()
+        return grads.t() @ values, None
+
+
+class _Use(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, weight: Tensor, uses: Uses) -> Tensor:
+        ctx.uses = uses
+        ctx.save_for_backward(values, weight)
+        return F.linear(values, weight)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        values, weight = ctx.saved_tensors
+        ctx.uses.append((values.detach(), grads[0]))
+        return grads[0] @ weight, None, None
 
 
 def autocast(values: Tensor) -> Tensor:
