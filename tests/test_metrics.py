@@ -6,7 +6,9 @@ import shutil
 import signal
 
 import pytest
+from nltk.translate.bleu_score import brevity_penalty
 from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.bleu.bleu_scorer import BleuScorer
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.rouge.rouge import Rouge
@@ -127,6 +129,17 @@ def test_scores_match_the_toolkit_on_short_and_repetitive_captions(seed):
     references = [[sentence(1, 14) for _ in range(rng.randint(1, 5))] for _ in captions]
     expected = toolkit_scores(dict(enumerate(references)), {i: [c] for i, c in enumerate(captions)})
     assert CaptionScorer(references)(captions) == pytest.approx(expected, abs=0.01)
+
+    counted = BleuScorer()
+    for caption, theirs in zip(captions, references, strict=True):
+        counted += (caption, theirs)
+    counted.compute_score(option="closest")
+    penalty = brevity_penalty(counted._reflen, counted._testlen)
+    plain = {f"bleu{n}_no_brevity": expected[f"bleu{n}"] / penalty for n in (1, 2, 3, 4)}
+    assert penalty < 1 or seed > 5
+    assert CaptionScorer(references).unpenalised(captions) == pytest.approx(
+        plain | {"brevity_penalty": penalty}, abs=0.01
+    )
 
 
 @needs_java

@@ -106,7 +106,8 @@ class PhotoSet(EvalSet):
 
     def more_scores(self, texts: Sequence[str], meteor: bool) -> dict[str, float]:
         score = meteor_score(texts, [photo.captions for photo in self.photos]) if meteor else None
-        return ({} if score is None else {"meteor": score}) | self._wording(texts)
+        scores = self.scorer.unpenalised(texts) | ({} if score is None else {"meteor": score})
+        return scores | self._wording(texts)
 
     def label_scores(self, texts: Sequence[str]) -> dict[str, float]:
         labels = [photo.captions for photo in self.photos]

@@ -81,9 +81,17 @@ class CaptionScorer(Scorer):
 
     def scores(self, totals: np.ndarray) -> dict[str, float]:
         *counts, rouge, cider, photos = totals.tolist()
-        scores = {f"bleu{n}": score for n, score in zip(ORDERS, bleu(counts), strict=True)}
+        penalty, plain = bleu(counts)
+        scores = {f"bleu{n}": penalty * score for n, score in zip(ORDERS, plain, strict=True)}
         scores |= {"rouge_l": rouge / photos, "cider": cider / photos}
         return {name: 100 * score for name, score in scores.items()}
+
+    def unpenalised(self, texts: Sequence[str]) -> dict[str, float]:
+        """BLEU with no brevity penalty, as Xu et al. report it, and the penalty, from 0 to 1."""
+        *counts, _, _, _ = self.tally(texts).sum(0).tolist()
+        penalty, plain = bleu(counts)
+        scores = {f"bleu{n}_no_brevity": 100 * s for n, s in zip(ORDERS, plain, strict=True)}
+        return scores | {"brevity_penalty": penalty}
 
 
 class Cider:
@@ -141,15 +149,15 @@ def bleu_counts(caption: Sentence, references: Sequence[Sentence]) -> list[int]:
     return [*matched, *(grams.total() for grams in caption.grams), nearest]
 
 
-def bleu(counts: Sequence[float]) -> list[float]:
-    """Corpus BLEU-1 to 4 (Papineni et al. 2002) with the brevity penalty, from summed counts.
+def bleu(counts: Sequence[float]) -> tuple[float, list[float]]:
+    """The brevity penalty, and corpus BLEU-1 to 4 (Papineni et al. 2002) without it, from sums.
 
     NLTK's own counts an n-gram for a caption too short to hold one, unlike the toolkit.
     """
     matched, offered, reference_length = counts[:4], counts[4:8], counts[8]
     brevity = math.exp(min(0.0, 1 - reference_length / max(1, offered[0])))
     precisions = [hits / max(1, tries) for hits, tries in zip(matched, offered, strict=True)]
-    return [brevity * math.prod(precisions[:n]) ** (1 / n) for n in ORDERS]
+    return brevity, [math.prod(precisions[:n]) ** (1 / n) for n in ORDERS]
 
 
 def rouge_l(caption: Sentence, references: Sequence[Sentence]) -> float:
