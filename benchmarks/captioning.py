@@ -27,7 +27,7 @@ from captioner.inference.recent import KEPT
 from captioner.photos.finding import find_photos
 from captioner.photos.loading import load_photo
 
-BATCH = 16
+BATCH, RIVAL_PHOTOS = 16, 4
 LARGE_SIZE, LARGE_PHOTOS, DISTINCT = (4000, 3000), 32, 4
 GRAIN = 4  # levels of noise, which make an enlarged photo as slow to decode as a camera's
 
@@ -95,19 +95,21 @@ def main() -> None:
     saved = Checkpoint.load(path)
     models = {
         "torch": Captioner.load(path, device="cpu", fast=False),
-        "engine": Captioner(OnnxModel.cached(saved, fast=False)),
-        "engine, --fast": Captioner(OnnxModel.cached(saved, fast=True)),
+        "engine, float32": Captioner(OnnxModel.cached(saved, "exact")),
+        "engine, int8": Captioner(OnnxModel.cached(saved, "int8")),
+        "engine, --fast": Captioner(OnnxModel.cached(saved, "abridged")),
     }
     print(f"{torch.get_num_threads()} threads; photos a second")
     bare, work = bare_encoder(saved.config.encoder.name)
     with tempfile.TemporaryDirectory() as folder:
-        jobs = {"bare encoder": bare} | {k: captioning(own, photos) for k, own in models.items()}
+        jobs = {"bare encoder": bare}
+        jobs |= {name: captioning(model, photos) for name, model in models.items()}
         large = enlarged(photos, Path(folder))
         jobs["engine, --fast, 12 megapixels"] = captioning(models["engine, --fast"], large)
         if args.rival:
             rival = resolve_name(args.rival)
             rival(photos[:1])
-            jobs["rival"] = lambda: len(rival(photos[:BATCH]))
+            jobs["rival"] = lambda: len(rival(photos[:RIVAL_PHOTOS]))
         rates = race(jobs, args.rounds)
     for name, model in models.items():
         bases = [base for base in ("bare encoder", "rival") if base in rates]

@@ -22,9 +22,9 @@ def race(jobs: Mapping[str, Job], rounds: int) -> dict[str, float]:
         for name, job in jobs.items():
             began = time.perf_counter()
             rates[name].append(job() / (time.perf_counter() - began))
-    for name, own in rates.items():
-        print(f"{name:<36}{median(own):9.2f}   ({min(own):.2f} to {max(own):.2f})", flush=True)
-    return {name: median(own) for name, own in rates.items()}
+    for name, seen in rates.items():
+        print(f"{name:<36}{median(seen):9.2f}   ({min(seen):.2f} to {max(seen):.2f})", flush=True)
+    return {name: median(seen) for name, seen in rates.items()}
 
 
 def matrix_products(dtype: torch.dtype, device: torch.device, times: int = 10) -> Job:

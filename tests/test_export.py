@@ -21,7 +21,7 @@ from captioner.inference.on_torch import TorchModel
 from captioner.model.assembly import new_decoder
 from captioner.model.family import FAMILY
 from captioner.model.heads import Head
-from captioner.onnx import cache, tracing
+from captioner.onnx import cache, graphs
 from captioner.photos.loading import load_pixels
 
 PHOTOS = [*sorted(SAMPLES.iterdir()), *(square_photo(c, i) for i, c in enumerate(COLOURS))]
@@ -199,7 +199,7 @@ def test_a_damaged_or_outdated_engine_is_rebuilt_in_silence(cli, toy_run, engine
     monkeypatch.setattr(cache, "builder", lambda: "a later release")
     assert cli(*call) == first
     assert all("a later release" in path.read_text() for path in engines.glob("*/manifest.json"))
-    monkeypatch.delattr(tracing, "traced")
+    monkeypatch.delattr(graphs, "traced")
     for path in engines.glob("*/*"):  # as a copied cache is
         path.touch()
     assert cli(*call) == first
@@ -231,7 +231,7 @@ def test_a_head_that_traces_wrongly_or_not_at_all_runs_on_torch(
     register_head("faulty", Faulty)
     path = random_model(toy_run, tmp_path / "m.safetensors", **{"model.attention": "faulty"})
     with pytest.raises(CaptionerError, match="ONNX"):
-        OnnxModel.cached(Checkpoint.load(path), fast=False)
+        OnnxModel.cached(Checkpoint.load(path), "exact")
     assert tuple(capfd.readouterr()) == ("", "")
 
 

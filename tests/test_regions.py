@@ -68,7 +68,8 @@ def test_best_names_only_what_is_in_the_region_of_small_and_large_photos(runtime
     if runtime == "torch":
         model = Captioner.load()
     else:
-        model = Captioner(OnnxModel.cached(Checkpoint.load("best"), runtime == "int8", brief=True))
+        pace = "int8" if runtime == "int8" else "exact"
+        model = Captioner(OnnxModel.cached(Checkpoint.load("best"), pace, brief=True))
     small, large = cat_and_coffee(200), cat_and_coffee(400)
     assert (load_region(small, 224, LEFT, True)[0] == load_pixels(small, 224)).all()
     for result in model.caption_many([small, large], region=LEFT):

@@ -16,7 +16,7 @@ from captioner.outputs.records import printable
 # The names that we give each kind's entries. The cache may be a folder that others use too.
 KINDS = {
     "features": r".+-[0-9a-f]{12}",
-    "engines": r".+-[0-9a-f]{12}(-int8)?",
+    "engines": r".+-[0-9a-f]{12}(-int8|-abridged)?",
     "words": r".+-[0-9a-f]{12}-v\d+\.db",
     "fast": r".+-[0-9a-f]{12}-[0-9a-f]{8}-v[\d-]+\.onnx",  # earlier releases' int8 graphs
 }

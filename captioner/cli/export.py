@@ -26,10 +26,10 @@ def run(args: argparse.Namespace) -> int:
     saved = replace(saved, config=replace(saved.config, search=search))
 
     from captioner.encoders.loading import load_encoder
-    from captioner.inference.loading import is_fast
+    from captioner.inference.loading import pace
     from captioner.onnx.export import export
 
-    fast = is_fast(saved, args.fast, on_cpu=True)
-    export(saved, load_encoder(saved, args.encoder_weights), fast, args.out)
+    encoder = load_encoder(saved, args.encoder_weights)
+    export(saved, encoder, pace(saved, args.fast, on_cpu=True), args.out)
     print(f"{printable(str(args.out))}\t{args.out.stat().st_size / 1e6:.0f} MB")
     return 0

@@ -85,10 +85,11 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     add("--device", default="auto", metavar="D", help="auto (default), cpu, cuda, cuda:1, mps")
 
 
-def add_fast(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    text = "run the encoder in int8, which is faster (default: if the model was trained so)"
-    add("--fast", action=argparse.BooleanOptionalAction, help=text)
+def add_fast(
+    parser: argparse.ArgumentParser,
+    text: str = "do less work in the encoder, for slightly worse captions; or keep full precision",
+) -> None:
+    parser.add_argument("--fast", action=argparse.BooleanOptionalAction, help=text)
 
 
 def add_encoder_weights(parser: argparse.ArgumentParser) -> None:

@@ -4,10 +4,13 @@ import re
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from captioner.config import EncoderConfig
 from captioner.errors import UsageError, missing_extra
+
+Pace = Literal["exact", "int8", "abridged"]
+"""How an encoder runs: in full precision, in int8, or in int8 with some of its work left out."""
 
 
 class Origin(NamedTuple):

@@ -30,7 +30,7 @@ from captioner.evaluation.metrics.grounding import category_scores, grounding_sc
 from captioner.evaluation.metrics.meteor import meteor as meteor_score
 from captioner.evaluation.metrics.wording import share_named, variety, wording, written_in
 from captioner.files import PathLike
-from captioner.inference.loading import is_fast
+from captioner.inference.loading import pace
 from captioner.inference.on_torch import TorchModel, placed
 from captioner.photos.loading import load_photo
 from captioner.prefetch import ahead
@@ -71,10 +71,10 @@ class PhotoSet(EvalSet):
         self, model: TorchModel, encoder_weights: PathLike | None, fast: bool | None = None
     ) -> Self:
         loaded = load_encoder(model.checkpoint, encoder_weights)
-        fast = is_fast(model.checkpoint, fast, model.device.type == "cpu")
-        encoder = placed(loaded, model.device, fast)
+        chosen = pace(model.checkpoint, fast, model.device.type == "cpu")
+        encoder = placed(loaded, model.device, chosen)
         features = FeatureCache(encoder, encoder.cache_identity()).features(self.photos)
-        name = loaded.config.name + " int8" * fast
+        name = loaded.config.name + f" {chosen}" * (chosen != "exact")
         return replace(self, photos=features.photos, inputs=features, encoder_name=name)
 
     @torch.no_grad()

@@ -34,7 +34,7 @@ def with_words(model: TorchModel, lines: Sequence[str]) -> TorchModel:
     if decoder.grounder:
         decoder.grounder.vectors = Grounder.scaled(word_bank).to(model.device)
     return TorchModel(
-        replace(model.checkpoint, word_bank=word_bank), decoder, model.encoder, model.fast
+        replace(model.checkpoint, word_bank=word_bank), decoder, model.encoder, model.pace
     )
 
 

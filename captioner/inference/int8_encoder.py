@@ -1,4 +1,4 @@
-"""`--fast` for a decoder that runs on torch: the engine's int8 encoder, in an `Encoder`'s place."""
+"""The engine's int8 encoder in an `Encoder`'s place, for a decoder that runs on torch."""
 
 import hashlib
 from typing import Any, Self
@@ -9,6 +9,7 @@ from torch import Tensor
 from captioner.encoders.base import Encoder
 from captioner.encoders.features import Features
 from captioner.encoders.siglip import Siglip
+from captioner.encoders.table import Pace
 from captioner.inference.on_onnx import encoded, encoder_session
 from captioner.onnx.int8 import check_calibrated, ranges_file
 
@@ -16,14 +17,15 @@ VERSION = 2  # raise it when the int8 features change, or cached ones would stay
 
 
 class Int8Encoder:
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, pace: Pace = "int8") -> None:
         check_calibrated(encoder)
         self.encoder = encoder.cpu()
         digest = hashlib.sha256(ranges_file(encoder).read_bytes()).hexdigest()[:8]
         self.name = f"{ranges_file(encoder).stem}-{digest}-v{VERSION}"
         if isinstance(encoder, Siglip):  # its graph depends on more than its weights
             self.name += f"-{encoder.stage}-{encoder.config.size}"
-        self.session = encoder_session(encoder.identity(), lambda: encoder, fast=True)
+        self.name += "-abridged" * (pace == "abridged")
+        self.session = encoder_session(encoder.identity(), lambda: encoder, pace)
 
     def to(self, device: torch.device) -> Self:
         """It stays on the CPU."""

@@ -7,6 +7,7 @@ import logging
 import platform
 import shutil
 
+from captioner.encoders.table import Pace
 from captioner.errors import EngineError, refuse
 from captioner.files import PathLike
 from captioner.formats.checkpoint import Checkpoint
@@ -42,7 +43,7 @@ def load_model(
     on_cpu = means_cpu(device) or (device == "auto" and bool(fast))
     if able and photos is not None and on_cpu:
         try:
-            return OnnxModel.cached(saved, is_fast(saved, fast, on_cpu), brief)
+            return OnnxModel.cached(saved, pace(saved, fast, on_cpu), brief)
         except EngineError as error:
             log.debug("using torch: %s", error)
 
@@ -53,7 +54,7 @@ def load_model(
 
     chosen = choose_device(device)
     decoder, encoder = load_decoder(saved).to(chosen), load_encoder(saved, encoder_weights)
-    return TorchModel(saved, decoder, encoder, is_fast(saved, fast, chosen.type == "cpu"))
+    return TorchModel(saved, decoder, encoder, pace(saved, fast, chosen.type == "cpu"))
 
 
 def means_cpu(device: str) -> bool:
@@ -63,6 +64,8 @@ def means_cpu(device: str) -> bool:
     return device == "cpu" or (device == "auto" and not has_gpu)
 
 
-def is_fast(saved: Checkpoint, fast: bool | None, on_cpu: bool) -> bool:
+def pace(saved: Checkpoint, fast: bool | None, on_cpu: bool) -> Pace:
     """Unless the user chooses, a CPU runs the encoder as it ran when the model was trained."""
-    return saved.config.data.fast and on_cpu if fast is None else fast
+    if fast is None and on_cpu and saved.config.data.fast:
+        return "int8"
+    return "abridged" if fast else "exact"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from captioner.encoders.table import SIGLIP_PATCH
+from captioner.encoders.table import SIGLIP_PATCH, Pace
 from captioner.errors import UsageError
 from captioner.formats import exported
 from captioner.formats.checkpoint import Checkpoint
@@ -27,7 +27,7 @@ class OnnxModel(Model):
         self.encoder, self.graphs = encoder, graphs
 
     @classmethod
-    def cached(cls, saved: Checkpoint, fast: bool, brief: bool = False) -> "OnnxModel":
+    def cached(cls, saved: Checkpoint, pace: Pace, brief: bool = False) -> "OnnxModel":
         @cache
         def encoder() -> Any:
             from captioner.encoders.loading import load_encoder
@@ -36,14 +36,14 @@ class OnnxModel(Model):
 
         def build() -> Mapping[str, bytes]:
             from captioner.model.assembly import load_decoder
-            from captioner.onnx.tracing import decoder_graphs
+            from captioner.onnx.graphs import decoder_graphs
 
             traced = decoder_graphs(saved, load_decoder(saved), encoder())
             return {f"{name}.onnx": graph.SerializeToString() for name, graph in traced.items()}
 
         graphs = Graphs(f"{_plain(Path(saved.name).stem)}-{file_digest(saved.name)}", build)
         graphs.ready()
-        return cls(saved, encoder_session(saved.encoder, encoder, fast, brief), graphs)
+        return cls(saved, encoder_session(saved.encoder, encoder, pace, brief), graphs)
 
     @classmethod
     def exported(cls, path: Path, brief: bool = False) -> "OnnxModel":
@@ -101,17 +101,18 @@ class OnnxStepper:
 
 
 def encoder_session(
-    identity: Mapping[str, Any], load: Callable[[], Any], fast: bool, brief: bool = False
+    identity: Mapping[str, Any], load: Callable[[], Any], pace: Pace, brief: bool = False
 ) -> Session:
     """Models that have the same encoder share its graph. `load` gives the `Encoder`."""
 
     def build() -> Mapping[str, bytes]:
-        from captioner.onnx.tracing import encoder_graph
+        from captioner.onnx.graphs import encoder_graph
 
-        return exported.weights_apart("encoder", encoder_graph(load(), fast))
+        return exported.weights_apart("encoder", encoder_graph(load(), pace))
 
-    graphs = Graphs(_encoder_name(identity) + "-int8" * fast, build)
-    graphs.open("encoder", brief and not fast)
+    name = f"{_plain(identity['name'])}-{short_hash(identity)}"
+    graphs = Graphs(name if pace == "exact" else f"{name}-{pace}", build)
+    graphs.open("encoder", brief and pace == "exact")
     return graphs["encoder"]
 
 
@@ -123,10 +124,6 @@ def encoded(encoder: Session, pixels: np.ndarray, kept: np.ndarray | None = None
 
 def can_locate(saved: Checkpoint, location: str) -> bool:
     return location == "likeliest" or not design(saved.config.model).hard
-
-
-def _encoder_name(identity: Mapping[str, Any]) -> str:
-    return f"{_plain(identity['name'])}-{short_hash(identity)}"
 
 
 def _plain(name: str) -> str:

@@ -9,6 +9,7 @@ import torch
 from captioner.devices import to_arrays
 from captioner.encoders.base import Encoder
 from captioner.encoders.features import Features
+from captioner.encoders.table import Pace
 from captioner.formats.checkpoint import Checkpoint
 from captioner.inference.grounding import Grounding
 from captioner.inference.int8_encoder import Int8Encoder
@@ -29,12 +30,12 @@ class TorchModel(Model):
         checkpoint: Checkpoint,
         decoder: Decoder,
         encoder: Encoder | None = None,
-        fast: bool = False,
+        pace: Pace = "exact",
     ) -> None:
         """It needs no `encoder` for sentences, or for features that come from the cache."""
         super().__init__(checkpoint)
-        self.decoder, self.encoder, self.fast = decoder, encoder, fast
-        self._placed = placed(encoder, self.device, fast) if encoder else None
+        self.decoder, self.encoder, self.pace = decoder, encoder, pace
+        self._placed = placed(encoder, self.device, pace) if encoder else None
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, device: torch.device | str = "cpu") -> "TorchModel":
@@ -88,8 +89,8 @@ class TorchModel(Model):
         return groundings
 
 
-def placed(encoder: Encoder, device: torch.device, fast: bool) -> Encoder | Int8Encoder:
+def placed(encoder: Encoder, device: torch.device, pace: Pace) -> Encoder | Int8Encoder:
     """A CPU's bfloat16 is not used, as its rounding changes with the number of photos."""
-    if fast:
-        return Int8Encoder(encoder)
+    if pace != "exact":
+        return Int8Encoder(encoder, pace)
     return encoder.in_float32() if device.type == "cpu" else encoder.to(device)

@@ -15,11 +15,13 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from tqdm import tqdm
 
 from captioner import files
 from captioner.errors import CaptionerError, EngineError, cause
 
 MANIFEST = "manifest.json"
+BUILDING = "building the engine, which later runs will reuse"
 SOURCES = ("encoders", "model", "onnx", "words")  # the packages whose code decides a graph
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError)  # of a manifest
 
@@ -45,7 +47,8 @@ class Graphs:
             return self.folder
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / "lock"):
+            notice = tqdm(bar_format=BUILDING, leave=False, disable=None)
+            with notice, FileLock(self.folder / "lock"):
                 if not self._is_sound():
                     self._write(self.build())
         except OSError as error:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from captioner import files
 from captioner.encoders.base import Encoder
 from captioner.encoders.features import Features
-from captioner.encoders.table import mask_side
+from captioner.encoders.table import Pace, mask_side
 from captioner.formats import exported
 from captioner.formats.checkpoint import Checkpoint
 from captioner.model import operations
@@ -21,7 +21,8 @@ from captioner.model.assembly import load_decoder
 from captioner.model.decoder import Decoder
 from captioner.model.signatures import Started, Step, Stepped
 from captioner.onnx.fixed_search import Beams, FixedSearch
-from captioner.onnx.tracing import Function, decoder_graphs, encoder_graph, traced
+from captioner.onnx.graphs import decoder_graphs, encoder_graph
+from captioner.onnx.tracing import Function, traced
 from captioner.onnx.writer import Values, Writer
 from captioner.words.prompts import Prompt
 from captioner.words.tokenizers import END
@@ -29,9 +30,9 @@ from captioner.words.tokenizers import END
 COUNTERS: Values = {"time": (np.int64, []), "going": (np.bool_, [])}  # a loop's first two inputs
 
 
-def export(saved: Checkpoint, encoder: Encoder, fast: bool, path: Path) -> None:
+def export(saved: Checkpoint, encoder: Encoder, pace: Pace, path: Path) -> None:
     decoder = load_decoder(saved)
-    graphs = {"encoder": encoder_graph(encoder, fast), **decoder_graphs(saved, decoder, encoder)}
+    graphs = {"encoder": encoder_graph(encoder, pace), **decoder_graphs(saved, decoder, encoder)}
     whole, word_bank = _joined(saved, decoder, encoder, graphs), saved.word_bank
     words = [*saved.tokenizer.vocabulary]
     if word_bank and saved.config.model.names:

@@ -10,14 +10,17 @@ tests/test_fast.py holds the two to each other.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
+from tqdm import tqdm
 
+from captioner.encoders.merging import WHOLE_BLOCKS, merged
 from captioner.encoders.towers import EPSILON, VisionTower
+from captioner.onnx.tracing import traced
 from captioner.onnx.writer import RUNTIME, WEIGHT_LEVELS, Writer, floats
 
 READERS = ("q_proj", "out_proj", "fc1", "fc2")  # k_proj and v_proj read what q_proj reads
@@ -42,32 +45,66 @@ def measure(trunk: VisionTower, images: Tensor) -> dict[str, Tensor]:
     return moments
 
 
+class Tokens(NamedTuple):
+    """Their values in the graph. Once some have merged, they also have what `merged` gives."""
+
+    values: str  # (P, length, C)
+    length: int
+    members: str = ""
+    details: str = ""
+    bias: str = ""
+
+
 class Graph(Writer):
     def __init__(self, trunk: VisionTower, ranges: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.trunk, self.ranges = trunk, ranges
 
-    def model(self, stage: int, side: int) -> onnx.ModelProto:
-        """To `features`, (P, C, side, side), and `pooled`, (P, C), of the patches that are kept."""
+    def model(self, stage: int, side: int, merging: bool = False) -> onnx.ModelProto:
+        """To `features`, (P, C, side, side), and `pooled`, (P, C), of the patches that are kept.
+
+        A graph with `merging` takes one photo at a time.
+        """
         trunk, conv = self.trunk, self.trunk.embeddings.patch_embedding
         x = self.node("Conv", ["images_0", conv.weight, conv.bias], strides=conv.stride)
         x = self.node("Transpose", [self.node("Reshape", [x, [0, 0, -1]])], perm=[0, 2, 1])
-        states = [self.node("Add", [x, trunk.embeddings.places(side)])]
-        for number, block in enumerate(trunk.encoder.layers):
-            x = self.node("Add", [states[-1], self._attention(states[-1], block, number)])
-            states.append(self.node("Add", [x, self._mlp(x, block, number)]))
-        cells, last = (
-            self._norm(self.node("Gather", [tokens, "kept_1"], axis=1), trunk.post_layernorm)
-            for tokens in (states[stage], states[-1])
-        )
+        states = [Tokens(self.node("Add", [x, trunk.embeddings.places(side)]), side**2)]
+        blocks = tqdm(trunk.encoder.layers, "rounding to int8", leave=False, disable=None)
+        for number, block in enumerate(blocks):
+            tokens = self._add(states[-1], self._attention(states[-1], block, number))
+            if merging and number >= WHOLE_BLOCKS:
+                tokens = self._merged(tokens, side**2)
+            states.append(self._add(tokens, self._mlp(tokens.values, block, number)))
+        cells, last = self._patches(states[stage]), self._patches(states[-1])
         x = self.node("Transpose", [cells], perm=[0, 2, 1])
         self.node("Reshape", [x, [0, 0, side, side]], "features")
         self._pool(last)
         inputs = {**floats(images_0=4), "kept_1": (np.int64, [side * side])}
         return self.finished(inputs, floats(features=4, pooled=2))
 
-    def _attention(self, x: str, block: Any, number: int) -> str:
-        layer = block.self_attn
+    def _add(self, tokens: Tokens, update: str) -> Tokens:
+        return tokens._replace(values=self.node("Add", [tokens.values, update]))
+
+    def _merged(self, tokens: Tokens, patches: int) -> Tokens:
+        width = self.trunk.head.probe.shape[2]
+        whole = torch.eye(patches), torch.zeros(patches, width)
+        examples = torch.zeros(1, tokens.length, width), whole[0][: tokens.length], whole[1]
+        carried = (tokens.members, tokens.details) if tokens.members else whole
+        values, *rest = self.inline(
+            traced(nn.Module(), merged, examples), [tokens.values, *carried]
+        )
+        return Tokens(values, merged(*examples)[0].shape[1], *rest)
+
+    def _patches(self, tokens: Tokens) -> str:
+        """Those that are kept. One that has merged is its token, plus what set it apart."""
+        x = tokens.values
+        if tokens.members:
+            x = self.node("Gather", [x, self.node("ArgMax", [tokens.members], keepdims=0)], axis=1)
+            x = self.node("Add", [x, tokens.details])
+        return self._norm(self.node("Gather", [x, "kept_1"], axis=1), self.trunk.post_layernorm)
+
+    def _attention(self, tokens: Tokens, block: Any, number: int) -> str:
+        x, layer = tokens.values, block.self_attn
         weight, bias = (
             torch.cat([getattr(part, name) for part in (layer.q_proj, layer.k_proj, layer.v_proj)])
             for name in ("weight", "bias")
@@ -82,7 +119,8 @@ class Graph(Writer):
         thirds = [
             self.node("Slice", [x, [i * len(mean)], [(i + 1) * len(mean)], [2]]) for i in range(3)
         ]
-        x = self.node("MultiHeadAttention", thirds, domain=RUNTIME, num_heads=layer.heads)
+        inputs = [*thirds, "", "", tokens.bias] if tokens.bias else thirds
+        x = self.node("MultiHeadAttention", inputs, domain=RUNTIME, num_heads=layer.heads)
         return self._product(x, layer.out_proj.weight, layer.out_proj.bias, out_mean, out_scale)
 
     def _mlp(self, x: str, block: Any, number: int) -> str:
