@@ -49,7 +49,7 @@ class EncoderConfig:
 @dataclass(frozen=True)
 class DataConfig:
     min_count: Positive = 5
-    max_vocabulary: Annotated[Positive, Field(le=200_000)] = 10_000
+    max_vocabulary: Annotated[Count, Field(le=200_000)] = 10_000  # 0: a model gains no words
     max_words: Words = 50
     max_val: Positive = 5000  # photos decoded after each epoch
     limit: Count = 0  # photos of each split; 0: all
@@ -123,6 +123,7 @@ class TrainConfig:
     weight_decay: Weight = 0.05
     clip: Weight = 5.0  # 0: no clipping
     criterion: Literal["cider", "bleu4"] = "cider"  # picks the best epoch; for translation, BLEU
+    min_val: Count = 0  # with fewer to validate on, no epoch is picked but the last
     patience: Count = 6  # 0: never stop early
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: bool = False  # with torch.compile, which is for a GPU

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import COLOURS, ROOT, make, square_photo
+from conftest import COLOURS, ROOT, make, rewritten, square_photo
 from hypothesis import given
 from hypothesis import strategies as st
 from test_export import assert_alike, by_onnxruntime_alone
@@ -18,6 +18,7 @@ from toy_words import GEMS, WIDTH, colours  # noqa: F401
 import captioner
 from captioner import Captioner, CaptionerError
 from captioner.encoders.features import Features
+from captioner.encoders.text_tower import WordEncoder
 from captioner.formats.checkpoint import Checkpoint, Labels
 from captioner.inference.on_torch import TorchModel
 from captioner.model.assembly import new_decoder
@@ -26,6 +27,7 @@ from captioner.model.verifier import AXES, SIGNS, Verifier
 from captioner.server.review.sheet import read_rows
 from captioner.training.learner import inherit
 from captioner.training.losses import SHARPNESS, repeats, risk, unlikelihood
+from captioner.training.trainer import Trainer
 from captioner.words.english.people import GENDERED
 from captioner.words.prompts import Offer, copied
 from captioner.words.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
@@ -325,6 +327,34 @@ def test_a_captions_chance_is_the_product_of_its_words():
     by_word = [verifier(signs[[t]], meanings[[t]], torch.ones(1)).exp() for t in range(3)]
     whole = verifier(signs, meanings, torch.tensor([1.0, 1, 1, 0])).exp()
     assert whole.item() == pytest.approx(np.prod(by_word)) and 0 < whole < min(by_word)
+
+
+def test_an_unbeaten_starting_model_is_kept_with_its_verifier(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(Trainer, "_validate", lambda _, m: {"val_cider": m.config.model.verifier})
+    monkeypatch.delattr(WordEncoder, "__call__")  # there are no new words, so it needs no download
+    table = folder / "slate.csv"
+    table.write_text((folder / "captions.csv").read_text().replace("sitting", "lying"))
+    start = ROOT / "tests/formats/v5/verified.safetensors"
+    options = {"limit": 8, "epochs": 1, "set": {"data.max_vocabulary": 0}, "device": "cpu"}
+    best = captioner.train(data=table, init_from=start, out=tmp_path, **options)
+    assert Checkpoint.load(best).config == Checkpoint.load(start).config
+    then, now = (Captioner.load(path).caption(PHOTOS[0]) for path in (start, best))
+    assert (now.text, now.confidence) == (then.text, then.confidence)
+
+
+def test_another_language_leaves_the_names_and_the_eagerness_behind(cli, folder, tmp_path):
+    model = Captioner.load(folder / "run")
+    model.add_words("Acme Tile = square")
+    model.save(start := tmp_path / "start.safetensors")
+    rewritten(start, start, lambda header, _: header["config"].update({"model.eagerness": 6}))
+    rows = "".join(f"{i}.png,ein rotes feld\n" for i in range(16))
+    table = make(folder, {"german.csv": f"image,caption\n{rows}"}) / "german.csv"
+    call = ["train", "--data", table, "--init-from", start, "--out", tmp_path / "run", "--resume"]
+    assert "a download of 1.1 GB" in "".join(cli(*call, "--epochs", 1)[2])
+    assert cli(*call, "--epochs", 2)[0] == 0
+    tuned = Checkpoint.load(tmp_path / "run")
+    offered = {*np.array(tuned.word_bank.words)[tuned.word_bank.offered]}
+    assert (offered, tuned.config.model.eagerness) == ({"rotes", "feld", "Acme Tile"}, 0)
 
 
 def test_a_stored_bank_regains_its_names_by_fine_tuning(folder, tmp_path):

@@ -150,6 +150,14 @@ def test_a_run_goes_on_when_its_starting_model_is_gone_or_has_changed(cli, writt
     ends_as_the_unbroken_run_did(cli, written, *more)
 
 
+@pytest.mark.parametrize("written", ["v6"], indirect=True)
+def test_a_run_remembers_the_score_of_its_starting_model(cli, written):
+    assert cli(*BEGUN.split(), *WEIGHTS, "--epochs", 3)[0] == 0
+    log = Path("begun/metrics.jsonl").read_text().splitlines()
+    assert (log[:3], len(log)) == ((written / "begun/metrics.jsonl").read_text().splitlines(), 4)
+    assert json.loads(log[0])["epoch"] == 0
+
+
 @pytest.mark.parametrize("epoch_done", [True, False])
 def test_a_version_two_run_from_an_earlier_bundled_model_resumes(
     cli, toy_data, tmp_path, epoch_done

@@ -269,4 +269,4 @@ def test_with_several_tokens_a_word_results_boxes_and_rewards_are_still_of_words
     captioner.train(
         **data, init_from=first, recipe="self-critical", epochs=1, out=tmp_path / "next"
     )
-    assert json.loads((tmp_path / "next/metrics.jsonl").read_text())["reward"] > 1
+    assert json.loads((tmp_path / "next/metrics.jsonl").read_text().splitlines()[1])["reward"] > 1

@@ -82,7 +82,9 @@ def test_the_second_stage_raises_the_reward_and_is_not_inherited(cli, toy_run, t
 
     call += ["--init-from", toy_run, "--set", "loss.temperature=1.5", "--lr", 0.01, "--epochs", 3]
     assert cli(*call, "--out", tmp_path / "second")[0] == 0
-    first, _, last = map(json.loads, (tmp_path / "second/metrics.jsonl").read_text().splitlines())
+    _, first, _, last = map(
+        json.loads, (tmp_path / "second/metrics.jsonl").read_text().splitlines()
+    )
     assert last["reward"] > 1.2 * first["reward"]
 
     call = ["train", "--data", toy_data, "--init-from", tmp_path / "second", "--limit", 9]

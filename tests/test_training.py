@@ -24,7 +24,7 @@ def history(folder):
 
 def script_cider(monkeypatch, *values):
     scores = iter(values)
-    monkeypatch.setattr(Trainer, "_validate", lambda _: {"cider": next(scores), "bleu4": 0.0})
+    monkeypatch.setattr(Trainer, "_validate", lambda *_: {"val_cider": next(scores)})
 
 
 @pytest.mark.parametrize("name", ["config.toml", "metrics.jsonl", "curves.png"])
@@ -108,8 +108,8 @@ def test_the_best_epoch_is_kept_and_a_stale_run_stops(cli, toy_call, tmp_path, m
 
 
 def test_the_papers_criterion_is_bleu(cli, toy_call, tmp_path, monkeypatch):
-    scores = ({"cider": float(i), "bleu4": bleu} for i, bleu in enumerate([3.0, 5.0, 4.0, 9.0]))
-    monkeypatch.setattr(Trainer, "_validate", lambda _: next(scores))
+    scores = ({"val_cider": i, "val_bleu4": bleu} for i, bleu in enumerate([3.0, 5.0, 4.0, 9.0]))
+    monkeypatch.setattr(Trainer, "_validate", lambda *_: next(scores))
     criterion = f"train.criterion={load_recipe('paper', Config()).train.criterion}"
     settings = "--set", "train.patience=1", "--set", criterion
     cli(*toy_call, "--epochs", 9, "--limit", 20, *settings, "--out", tmp_path)

@@ -71,7 +71,7 @@ def test_an_interrupted_tuning_run_resumes_to_the_very_same_weights(
 
     def interrupted(self, *args):
         steps.append(step(self, *args))
-        if len(steps) == 3:
+        if len(steps) == 4:  # the first is the forecast's
             raise KeyboardInterrupt
         return steps[-1]
 

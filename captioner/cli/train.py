@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="as model.dropout=0.5")
     add("--out", type=Path, metavar="DIR", help="the run's folder (default: runs/ATTENTION)")
     add("--resume", action="store_true", help="go on with the run in --out, if there is one")
-    options.add_fast(parser)
+    options.add_fast(parser, "encode the photos in int8, as the new model then will on a CPU")
     options.add_hardware(parser)
 
 
@@ -49,5 +49,6 @@ def run(args: argparse.Namespace) -> int:
     path = train(**options.keywords(args))
     if os.environ.get("RANK", "0") == "0":  # of torchrun's processes
         best = Checkpoint.load(path).training
-        print(f"{printable(str(path))}\tepoch {best['epoch']}, validation {headline(best, 'val_')}")
+        epoch = best["epoch"] or "0 (the starting model)"
+        print(f"{printable(str(path))}\tepoch {epoch}, validation {headline(best, 'val_')}")
     return 0

@@ -8,11 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tqdm import tqdm
-
 from captioner.config import MAX_CHARACTERS
 from captioner.datasets.dataset import SPLITS, Dataset, Photo, Problem
 from captioner.datasets.fetching import Fetched, fetch, storage_order
+from captioner.datasets.progress import tracked
 from captioner.errors import CaptionerError, cause
 from captioner.photos.loading import load_photo
 from captioner.prefetch import ahead
@@ -29,7 +28,7 @@ Finding = bytes | Problem  # the digest of a photo that decodes, or why it does 
 
 def examine(photos: Sequence[Photo]) -> list[Finding]:
     results = ahead(_examine, fetch(photos), AHEAD)
-    return list(tqdm(results, "checking", len(photos), leave=False, unit="photo", disable=None))
+    return list(tracked(results, "checking", len(photos), unit="photo"))
 
 
 def checked(

@@ -13,10 +13,11 @@ import math
 import os
 import re
 import shutil
+import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ from tqdm import tqdm
 from captioner.datasets.dataset import Photo
 from captioner.datasets.fetching import Fetched, fetch, part_of, storage_order
 from captioner.datasets.inputs import CachedFeatures
+from captioner.datasets.progress import tracked
 from captioner.encoders.features import Features
 from captioner.errors import CaptionerError, cause
 from captioner.files import cache_root
@@ -43,11 +45,25 @@ VERSION = 3  # of the files, and of how a photo becomes pixels
 KEY_BYTES, CHECKSUM_BYTES = 16, 4
 ENTRY_BYTES = KEY_BYTES + CHECKSUM_BYTES
 COMMIT_EVERY = 64  # photos
+TRIAL_SECONDS = 2
 
 
 class View(NamedTuple):
     photo: Photo
     mirrored: bool
+
+
+def views_of(photos: Iterable[Photo], mirror: bool) -> list[View]:
+    return [View(photo, side) for photo in photos for side in (False, True)[: 1 + mirror]]
+
+
+class Backlog(NamedTuple):
+    """The encoding that is yet to be done."""
+
+    photos: int
+    seconds: float
+    size: int  # in bytes
+    folder: Path
 
 
 class FeatureCache:
@@ -61,36 +77,75 @@ class FeatureCache:
         name = re.sub(r"[^\w.-]", "-", identity["name"])
         self.folder = cache_root() / "features" / f"{name}-{digest.hexdigest()[:12]}"
         self._sound: dict[bytes, int] = {}  # the rows that have been checked, by key
+        self._key = cache(_key)  # which asks the file system a dozen questions
 
     def features(self, photos: Sequence[Photo], mirror: bool = False) -> CachedFeatures:
         """Encode the photos that are new or changed. One that cannot be read is left out, aloud."""
         self.fill(photos, mirror)
-        keys = [[_key(view) for view in _views(photo, mirror)] for photo in photos]
+        keys = [[*map(self._key, views_of([photo], mirror))] for photo in photos]
         with self._naming_folder():
-            index, count = self._index(key for sides in keys for key in sides), self._count()
+            index = self._index(key for sides in keys for key in sides)
         kept = [i for i, sides in enumerate(keys) if all(key in index for key in sides)]
         if not kept:
             raise CaptionerError(f"{photos[0].path.parent}: none of the photos could be read")
-        table = np.memmap(self.folder / "rows", np.float16, "r", shape=(count, *self.shape))
         rows = np.array([[index[key] for key in keys[i]] for i in kept])
-        return CachedFeatures([photos[i] for i in kept], rows, table, self.grid)
+        return self._mapped([photos[i] for i in kept], rows)
+
+    def placeholders(self, photos: list[Photo]) -> CachedFeatures:
+        """Other photos' features, which are as costly to train on. Call `begin` first."""
+        return self._mapped(photos, np.resize([*self._sound.values()], (len(photos), 1)))
+
+    def begin(self, views: Iterable[View]) -> Backlog | None:
+        """Encode for a few seconds. What is then left will go at the pace of the last batch."""
+        by_key = self._by_key(views)
+        with self._encoding(by_key, [*by_key], _lock_name(0, 1)) as commits:
+            began = before = time.perf_counter()
+            for count in commits:
+                now, left = time.perf_counter(), len(by_key.keys() - self._sound.keys())
+                if left and now - began > TRIAL_SECONDS:
+                    seconds = left * (now - before) / count
+                    return Backlog(left, seconds, left * self.row_bytes, self.folder)
+                before = time.perf_counter()
+        return None
 
     def fill(self, photos: Sequence[Photo], mirror: bool, part: int = 0, parts: int = 1) -> None:
         """Encode one of several parts of the photos. Other processes may be doing the rest."""
-        stored = sorted(photos, key=storage_order)
-        views = {_key(view): view for photo in stored for view in _views(photo, mirror)}
-        share = part_of(list(views), part, parts)
+        by_key = self._by_key(views_of(photos, mirror))
+        share = part_of([*by_key], part, parts)
+        with self._encoding(by_key, share, _lock_name(part, parts)) as commits:
+            sum(commits)
+
+    def _by_key(self, views: Iterable[View]) -> dict[bytes, View]:
+        stored = sorted(views, key=lambda view: storage_order(view.photo))
+        return {self._key(view): view for view in tracked(stored, "listing", len(stored), delay=1)}
+
+    @contextmanager
+    def _encoding(
+        self, views: Mapping[bytes, View], share: Sequence[bytes], lock: str
+    ) -> Iterator[Iterable[int]]:
+        """The work on our `share` of the views. It is done batch by batch, as it is iterated."""
         with self._naming_folder():
             if self._index(share).keys() >= set(share):
+                yield ()
                 return
             self.folder.mkdir(parents=True, exist_ok=True)
-            with self._turn(f"part-{part}-of-{parts}.lock"):
+            with self._turn(lock):
                 index = self._index(views)
                 self._check_space(len(views.keys() - index.keys()))
-                encoded = self._readable({key: views[key] for key in share if key not in index})
-                while pixels := dict(islice(encoded, COMMIT_EVERY)):
-                    features = self.encode(torch.from_numpy(np.stack([*pixels.values()])))
-                    self._append(pixels, features.values.numpy(force=True))
+                missing = {key: views[key] for key in share if key not in index}
+                with closing(self._readable(missing)) as photos:
+                    yield map(self._commit, iter(lambda: dict(islice(photos, COMMIT_EVERY)), {}))
+
+    def _commit(self, pixels: Mapping[bytes, np.ndarray]) -> int:
+        features = self.encode(torch.from_numpy(np.stack([*pixels.values()])))
+        self._append([*pixels], features.values.numpy(force=True))
+        return len(pixels)
+
+    def _mapped(self, photos: list[Photo], rows: np.ndarray) -> CachedFeatures:
+        with self._naming_folder():
+            shape = self._count(), *self.shape
+            table = np.memmap(self.folder / "rows", np.float16, "r", shape=shape)
+        return CachedFeatures(photos, rows, table, self.grid)
 
     @contextmanager
     def _naming_folder(self) -> Iterator[None]:
@@ -113,7 +168,7 @@ class FeatureCache:
                 (self.folder / "keys").open("rb") as entries,
                 (self.folder / "rows").open("rb") as rows,
             ):
-                for row in range(count):
+                for row in tracked(range(count), "reading the cache", count, delay=1):
                     entry = entries.read(ENTRY_BYTES)
                     if (key := entry[:KEY_BYTES]) in wanted:
                         rows.seek(row * self.row_bytes)
@@ -140,10 +195,12 @@ class FeatureCache:
         size = tqdm.format_sizeof(needed, "B")
         log.info("encoding %d photos: %s in %s", missing, size, self.folder)
 
-    def _readable(self, views: Mapping[bytes, View]) -> Iterator[tuple[bytes, np.ndarray]]:
+    def _readable(
+        self, views: Mapping[bytes, View]
+    ) -> Generator[tuple[bytes, np.ndarray], None, None]:
         photos = zip(views.values(), fetch(view.photo for view in views.values()), strict=True)
         loaded = ahead(partial(attempt, self._pixels), photos, COMMIT_EVERY)
-        bar = tqdm(loaded, "encoding", len(views), unit="photo", leave=False, disable=None)
+        bar = tracked(loaded, "encoding", len(views), unit="photo")
         for key, pixels in zip(views, bar, strict=True):
             if isinstance(pixels, CaptionerError):
                 log.warning("left out %s", pixels)
@@ -155,7 +212,7 @@ class FeatureCache:
         pixels = photo.load(partial(load_pixels, resize=self.resize), self.size)
         return pixels[:, ::-1] if view.mirrored else pixels
 
-    def _append(self, new_keys: Iterable[bytes], values: np.ndarray) -> None:
+    def _append(self, new_keys: Sequence[bytes], values: np.ndarray) -> None:
         new_rows = [row.tobytes() for row in values]
         with (
             FileLock(self.folder / "lock"),
@@ -171,14 +228,15 @@ class FeatureCache:
             rows.flush()
             os.fsync(rows.fileno())
             keys.writelines(map(_entry, new_keys, new_rows))
+        self._sound |= {key: row for row, key in enumerate(new_keys, count)}
 
 
 def _entry(key: bytes, row: bytes) -> bytes:
     return key + zlib.crc32(row, zlib.crc32(key)).to_bytes(CHECKSUM_BYTES)
 
 
-def _views(photo: Photo, mirror: bool) -> list[View]:
-    return [View(photo, False), View(photo, True)] if mirror else [View(photo, False)]
+def _lock_name(part: int, parts: int) -> str:
+    return f"part-{part}-of-{parts}.lock"
 
 
 def _key(view: View) -> bytes:

@@ -43,8 +43,15 @@ class CachedFeatures:
         return len(self.photos)
 
     def batch(self, items: Sequence[int], epoch: int = 0) -> Features:
+        return Features(torch.from_numpy(self.table[self._rows(items, epoch)]), self.grid)
+
+    def pooled(self, items: Sequence[int]) -> Tensor:
+        """Each photo's last vector, (P, C), for which its grid need not be read."""
+        return torch.from_numpy(self.table[self._rows(items, 0), -1])
+
+    def _rows(self, items: Sequence[int], epoch: int) -> np.ndarray:
         sides = [-1 if shows_mirror(item, epoch) else 0 for item in items]  # alike, with no mirror
-        return Features(torch.from_numpy(self.table[self.rows[list(items), sides]]), self.grid)
+        return self.rows[list(items), sides]
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib.figure import Figure
-from tqdm import tqdm
 
 from captioner.config import SearchConfig
 from captioner.datasets.dataset import Hints
+from captioner.datasets.progress import tracked
 from captioner.errors import UsageError
 from captioner.evaluation.metrics.scorer import Scorer
 from captioner.files import PathLike
@@ -91,5 +91,6 @@ class EvalSet(ABC):
 
 def search_batches(items: Sequence[int], search: SearchConfig) -> Iterator[Sequence[int]]:
     size = max(1, BEAMS_AT_ONCE // search.beam_size)
-    for first in tqdm(range(0, len(items), size), "decoding", leave=False, disable=None):
+    firsts = range(0, len(items), size)
+    for first in tracked(firsts, "decoding", len(firsts)):
         yield items[first : first + size]

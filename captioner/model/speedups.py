@@ -46,7 +46,8 @@ def gradients_at_once(module: nn.Module) -> Iterator[None]:
     """
     plain = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
     parts = module.modules() if plain and torch.is_grad_enabled() else ()
-    layers = [p for p in parts if isinstance(p, Linear) and p.bias is None and p.weight.is_cpu]
+    linears = (part for part in parts if isinstance(part, Linear))
+    layers = [layer for layer in linears if layer.weight.is_cpu and not torch.is_tensor(layer.bias)]
     for layer in layers:
         layer.in_loop = _looped(layer.weight)
     try:

@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import torch
 from captioner.config import Config
 from captioner.datasets.batches import Example, epoch_batches
 from captioner.datasets.dataset import Hints
+from captioner.datasets.feature_cache import Backlog
 from captioner.datasets.inputs import InputSet
 from captioner.datasets.prompting import Prompter
 from captioner.datasets.stand_ins import StandIns
@@ -93,6 +94,8 @@ class Setup:
     names: Path | None = None  # those that the word bank is to hold
     word_bank: WordBank | None = None  # that of a run that resumes
     labelled: bool = True  # false for a run that began before models learnt kinds and tags
+    abroad: Config | None = None  # in place of `config`, if the language is not the parent's
+    preview: Callable[[Corpus, Backlog], None] | None = None  # of a draft, before a long encoding
 
     def extended(self, known: Tokenizer, texts: Iterable[Sequence[str]]) -> Tokenizer:
         limits = self.config.data

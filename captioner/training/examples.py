@@ -11,6 +11,7 @@ from captioner.datasets.batches import Example, Target
 from captioner.datasets.boxes import Grounded, is_coco, matched, read_boxes
 from captioner.datasets.dataset import Photo
 from captioner.datasets.instances import read_instances
+from captioner.datasets.progress import tracked
 from captioner.datasets.things import things_of
 from captioner.errors import CaptionerError
 from captioner.evaluation.metrics.captions import Cider, Sentence
@@ -70,38 +71,59 @@ def gather_labels(
     )
 
 
+class Group(NamedTuple):
+    """Some of a photo's captions of one style, which are learnt together."""
+
+    style: int
+    captions: Captions
+    weights: list[float]
+
+
+def grouped(
+    captions: Mapping[Path, Mapping[int, Captions]], power: float
+) -> dict[Path, list[Group]]:
+    """From each photo's captions by their style. `power` is that of `consensus`."""
+    everything = ([*chain(*by_style.values())] for by_style in captions.values() if power)
+    counted = tracked(everything, "counting phrases", len(captions), unit="photo")
+    cider = Cider([*map(Sentence.of, of_one)] for of_one in counted if of_one)
+
+    def groups(by_style: Mapping[int, Captions]) -> Iterator[Group]:
+        for style, alike in by_style.items():
+            for first in range(0, len(alike), CAPTIONS_TOGETHER):
+                together = alike[first : first + CAPTIONS_TOGETHER]
+                yield Group(style, together, consensus(together, cider, power))
+
+    photos = tracked(captions.items(), "weighing captions", len(captions), unit="photo")
+    return {path: [*groups(by_style)] for path, by_style in photos}
+
+
 def taught(
     photos: Sequence[Photo],
-    captions: Mapping[Path, Mapping[int, Captions]],
+    groups: Mapping[Path, Sequence[Group]],
     boxes: Boxes,
     model: Checkpoint,
     grid: tuple[int, int],
 ) -> Iterator[Example]:
-    """`captions` has each photo's, by their style."""
     config, word_bank = model.config, model.word_bank
-    everything = ([*chain(*by_style.values())] for by_style in captions.values())
-    cider = Cider([*map(Sentence.of, of_one)] for of_one in everything if of_one)
     kinds, tags = ({label: n for n, label in enumerate(sort)} for sort in model.labels[1:])
     for item, photo in enumerate(photos):
         grounded, things = boxes.grounded.get(photo.path, []), []
         if word_bank and config.model.grounder_size and config.loss.grounder:
             things = things_of(grounded, boxes.categories.get(photo.path, {}), word_bank, grid)
-        for style, alike in captions[photo.path].items():
-            for first in range(0, len(alike), CAPTIONS_TOGETHER):
-                together = alike[first : first + CAPTIONS_TOGETHER]
-                words = [caption[: config.data.max_words] for caption in together]
-                texts = [*map(model.tokenizer.encode, words)]
-                yield Example(
-                    item,
-                    captions=[text.framed for text in texts],
-                    weights=consensus(together, cider, config.loss.consensus),
-                    targets=box_targets(texts, grounded, grid),
-                    things=things,
-                    words=words,
-                    style=style,
-                    kinds=[kinds[kind] for kind in [photo.notes.kind] if kind in kinds],
-                    tags=[tags[tag] for tag in photo.notes.tags if tag in tags],
-                )
+        for style, captions, weights in groups[photo.path]:
+            words = [caption[: config.data.max_words] for caption in captions]
+            texts = [*map(model.tokenizer.encode, words)]
+            yield Example(
+                item,
+                captions=[text.framed for text in texts],
+                weights=weights,
+                targets=box_targets(texts, grounded, grid),
+                things=things,
+                words=words,
+                style=style,
+                kinds=[kinds[kind] for kind in [photo.notes.kind] if kind in kinds],
+                tags=[tags[tag] for tag in photo.notes.tags if tag in tags],
+            )
 
 
 def judged(
@@ -126,10 +148,7 @@ def consensus(captions: Sequence[list[str]], cider: Cider, power: float) -> list
     """Weights of mean 1 for a photo's captions: one that agrees with the others counts for more."""
     if len(captions) == 1 or not power:
         return [1.0] * len(captions)
-    sentences = [Sentence.of(caption) for caption in captions]
-    agreement = [
-        cider(sentence, sentences[:i] + sentences[i + 1 :]) for i, sentence in enumerate(sentences)
-    ]
+    agreement = cider.among([*map(Sentence.of, captions)])
     weights = [(LEAST_AGREEMENT + score) ** power for score in agreement]
     return [weight / fmean(weights) for weight in weights]
 

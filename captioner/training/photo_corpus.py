@@ -5,37 +5,27 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import chain, repeat
 from typing import Any
-
-import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import normalize
 
 from captioner.datasets.batches import Example
 from captioner.datasets.checks import Finding, examine, usable
 from captioner.datasets.dataset import Dataset, Photo, split_by_name
-from captioner.datasets.feature_cache import FeatureCache
-from captioner.datasets.fetching import in_any_order, part_of
-from captioner.datasets.inputs import CachedFeatures, InputSet, Pixels
+from captioner.datasets.fetching import part_of
+from captioner.datasets.inputs import CachedFeatures, Pixels
+from captioner.datasets.progress import tracked
 from captioner.datasets.prompting import Prompter, rewritings
 from captioner.datasets.readers.texts import Scene, read_texts, share_out
 from captioner.datasets.readers.verdicts import read_verdicts
 from captioner.datasets.stand_ins import StandIns, make_stand_ins
-from captioner.encoders.base import Encoder
-from captioner.encoders.features import Features
-from captioner.encoders.loading import load_encoder
-from captioner.encoders.table import make_encoder
 from captioner.encoders.text_tower import WordEncoder
 from captioner.errors import CaptionerError
 from captioner.evaluation.photo_set import PhotoSet
 from captioner.formats.checkpoint import Checkpoint, Labels
-from captioner.inference.int8_encoder import Int8Encoder
 from captioner.training.corpus import Corpus, Setup, fingerprint
-from captioner.training.examples import Boxes, Captions, gather_labels, judged, taught
-from captioner.training.word_bank import Sources, make_word_bank
+from captioner.training.examples import Boxes, Captions, gather_labels, grouped, judged, taught
+from captioner.training.photo_inputs import PhotoInputs, embeddings
+from captioner.training.word_bank import BankPlan, Sources
 from captioner.words.english import language_of
 from captioner.words.language import Language
 from captioner.words.splitting import fold, folded_words
@@ -53,6 +43,10 @@ def photo_corpus(dataset: Dataset, setup: Setup) -> Corpus:
     train, val = _train_and_val(dataset, setup)
     train, scenes = _with_texts(train, [*dataset.split("val"), *dataset.split("test"), *val], setup)
     language = _language([*train, *(scene for scene, _ in scenes)])
+    if parent and setup.abroad and language is not parent.language:
+        config = setup.abroad
+        if parent.word_bank:
+            log.info("these captions are in another language, so the starting model's names go")
 
     def unwanted(words: list[str]) -> bool:
         return config.data.discreet and language.guesses(words)
@@ -65,7 +59,8 @@ def photo_corpus(dataset: Dataset, setup: Setup) -> Corpus:
     boxes = Boxes.read(setup.boxes, train)
 
     # The words.
-    by_style = {photo.path: _by_style(photo, labels, unwanted) for photo in train}
+    reading = tracked(train, "reading captions", len(train), unit="photo")
+    by_style = {photo.path: _by_style(photo, labels, unwanted) for photo in reading}
     paired = {path: [*chain(*styles.values())] for path, styles in by_style.items()}
     train = [photo for photo in train if paired[photo.path]]
     unpaired = [(_split(scene.captions, unwanted), style) for scene, style in scenes]
@@ -76,59 +71,72 @@ def photo_corpus(dataset: Dataset, setup: Setup) -> Corpus:
     if long := sum(len(caption) > config.data.max_words for caption in captions):
         log.warning("%d captions are cut at data.max_words = %d", long, config.data.max_words)
 
-    # The photos, and the word bank that joins the two.
-    encoder = _encoder(setup)
-    inputs, validation = _inputs(train, val, encoder.to(setup.device), setup)
-    word_bank, pooled = setup.word_bank or (parent.word_bank if parent else None), None
-    if config.model.word_bank:
-        # With no training photos, those of the validation set show where photos lie.
-        seen = inputs if train else validation.inputs
-        assert seen
-        whole = texts or setup.wordnet or setup.names or config.model.names
-        pooled = embeddings(seen, encoder, len(seen) if whole else min(len(seen), GLANCE))
-        word_bank = make_word_bank(
-            tokenizer.vocabulary,
-            captions,
-            embed=WordEncoder(config.encoder.name),
-            width=config.model.word_bank,
-            photos=pooled.numpy(),
-            sources=Sources(setup.wordnet, setup.names, config.data.discreet, language),
-            parent=word_bank,
+    if parent and config.search.discreet and (guesses := sum(map(language.guesses, captions))):
+        log.warning(
+            "the model will not guess at a person's origin, health or the like, as %d of the "
+            "captions would teach it; to let it, add --set search.discreet=false",
+            guesses,
         )
-    origin = Checkpoint(
-        config,
-        tokenizer,
-        encoder=encoder.identity(),
-        encoder_weights=parent.encoder_weights if parent else {},
-        word_bank=word_bank,
-        labels=labels,
-        language=language,
-    )
 
-    # The examples.
-    examples = [*taught(inputs.photos, by_style, boxes, origin, encoder.grid)]
-    ranked = _ranked(inputs.photos, origin, setup)
-    stand_ins = None
-    if word_bank and texts and pooled is not None:
-        pairs = [paired[photo.path] for photo in inputs.photos]
-        styles = [_place(style, labels) for captions, style in unpaired if captions]
-        stand_ins = make_stand_ins(texts, pairs, pooled, tokenizer, word_bank, config.data, styles)
+    # What needs no features, so that a download or a full disk shows before the long encoding.
+    photos, plan = PhotoInputs(train, val, setup), None
+    encoder, backlog = photos.encoder, photos.begin() if setup.preview else None
+    if config.model.word_bank:
+        sources = Sources(setup.wordnet, setup.names, config.data.discreet, language)
+        inherited = setup.word_bank or (parent.word_bank if parent else None)
+        embed = WordEncoder(config.encoder.name)
+        plan = BankPlan(tokenizer.vocabulary, captions, embed, sources, inherited)
+    groups = grouped(by_style, config.loss.consensus)
 
-    # All else follows the photos, so a run with nothing else keeps its photos' fingerprint.
-    learnt = [*_contents(inputs.photos), *boxes.grounded.values(), *(scene for scene, _ in scenes)]
-    marks = fingerprint(learnt + [labels] * any(labels) + ranked, _contents(validation.photos))
-    return Corpus(
-        origin=origin,
-        inputs=inputs,
-        examples=examples + ranked,
-        validation=validation,
-        fingerprint=marks | {"encoder": encoder.weights_hash},
-        record=_record(setup, len(inputs), examples, ranked, boxes, stand_ins),
-        encoder=encoder,
-        texts=stand_ins,
-        prompter=Prompter.of(origin, examples),
-        photos=pooled,
-    )
+    def assembled(inputs: CachedFeatures | Pixels, validation: PhotoSet) -> Corpus:
+        word_bank, pooled = None, None
+        if plan:
+            # With no training photos, those of the validation set show where photos lie.
+            seen = inputs if train else validation.inputs
+            assert seen
+            whole = texts or setup.wordnet or setup.names or config.model.names
+            pooled = embeddings(seen, encoder, len(seen) if whole else min(len(seen), GLANCE))
+            word_bank = plan.made(config.model.word_bank, pooled.numpy())
+        origin = Checkpoint(
+            config,
+            tokenizer,
+            encoder=encoder.identity(),
+            encoder_weights=parent.encoder_weights if parent else {},
+            word_bank=word_bank,
+            labels=labels,
+            language=language,
+        )
+        examples = [*taught(inputs.photos, groups, boxes, origin, encoder.grid)]
+        ranked, stand_ins = _ranked(inputs.photos, origin, setup), None
+        if word_bank and texts and pooled is not None:
+            pairs = [paired[photo.path] for photo in inputs.photos]
+            styles = [_place(style, labels) for captions, style in unpaired if captions]
+            stand_ins = make_stand_ins(
+                texts, pairs, pooled, tokenizer, word_bank, config.data, styles
+            )
+
+        # All else follows the photos, so a run with nothing else keeps its photos' fingerprint.
+        learnt = [*_contents(inputs.photos), *boxes.grounded.values(), *(s for s, _ in scenes)]
+        marks = fingerprint(learnt + [labels] * any(labels) + ranked, _contents(validation.photos))
+        return Corpus(
+            origin=origin,
+            inputs=inputs,
+            examples=examples + ranked,
+            validation=validation,
+            fingerprint=marks | {"encoder": encoder.weights_hash},
+            record=_record(setup, len(inputs), examples, ranked, stand_ins),
+            encoder=encoder,
+            texts=stand_ins,
+            prompter=Prompter.of(origin, examples),
+            photos=pooled,
+        )
+
+    if backlog and setup.preview:
+        setup.preview(assembled(*photos.draft()), backlog)
+    setup.world.wait()
+    corpus = assembled(*photos.finish())
+    _describe(corpus, boxes)
+    return corpus
 
 
 def _train_and_val(dataset: Dataset, setup: Setup) -> tuple[list[Photo], list[Photo]]:
@@ -184,34 +192,6 @@ def _by_style(
     return by_place
 
 
-def _encoder(setup: Setup) -> Encoder:
-    config, parent = setup.config, setup.parent
-    encoder = (
-        load_encoder(parent, setup.encoder_weights) if parent else make_encoder(config.encoder)
-    )
-    encoder.config = replace(encoder.config, resize=config.encoder.resize)
-    return encoder.thawed(config.train.frozen_stages) if config.train.encoder_lr else encoder
-
-
-def _inputs(
-    train: list[Photo], val: list[Photo], encoder: Encoder, setup: Setup
-) -> tuple[CachedFeatures | Pixels, PhotoSet]:
-    config, data, world = setup.config, setup.config.data, setup.world
-    pixels = partial(Pixels, size=config.encoder.size, resize=config.encoder.resize)
-    if not config.cached:
-        validation = PhotoSet(val, inputs=pixels(in_any_order(val)), encoder=encoder)
-        return pixels(in_any_order(train), crop=data.crop, mirror=data.mirror), validation
-    encode = Int8Encoder(encoder) if data.fast else encoder
-    cache = FeatureCache(encode, encode.cache_identity())
-    if world.size > 1:
-        cache.fill(train, data.mirror, world.rank, world.size)
-        cache.fill(val, False, world.rank, world.size)
-        world.wait()
-    inputs = cache.features(train, data.mirror) if train else pixels([])
-    held_out = cache.features(val)
-    return inputs, PhotoSet(held_out.photos, inputs=held_out)
-
-
 def _ranked(photos: Sequence[Photo], origin: Checkpoint, setup: Setup) -> list[Example]:
     if not setup.verdicts:
         return []
@@ -226,31 +206,27 @@ def _record(
     photos: int,
     examples: Sequence[Example],
     ranked: Sequence[Example],
-    boxes: Boxes,
     stand_ins: StandIns | None,
 ) -> dict[str, Any]:
-    """What a checkpoint says of its data. The log says it too."""
+    """What a checkpoint says of its data."""
     record = setup.record(photos=photos, captions=sum(len(e.captions) for e in examples))
     if boxed := sum(len(example.targets) for example in examples):
         record["words_with_boxes"] = boxed
-    if setup.boxes:
-        log.info("%d words of %d photos have boxes", boxed, len(boxes.grounded))
     if ranked:
         record["ranked"] = sum(len(example.captions) for example in ranked)
-        log.info("%d captions of %d photos have verdicts", record["ranked"], len(ranked))
     if stand_ins:
         record |= {"text_data": [path.name for path in setup.texts], "texts": len(stand_ins)}
-        log.info("%d captions have no photos", len(stand_ins))
     return record
 
 
-@torch.no_grad()
-def embeddings(inputs: InputSet, encoder: Encoder, count: int) -> Tensor:
-    """The pooled vectors of `count` evenly spread photos, each of length 1."""
-    items = np.linspace(0, len(inputs), count, endpoint=False).astype(int).tolist()
-    batches = (inputs.batch(items[first : first + 64]) for first in range(0, count, 64))
-    features = (batch if isinstance(batch, Features) else encoder(batch) for batch in batches)
-    return normalize(torch.cat([batch.pooled[:, 0].float().cpu() for batch in features]), dim=1)
+def _describe(corpus: Corpus, boxes: Boxes) -> None:
+    if boxes.grounded:
+        boxed = corpus.record.get("words_with_boxes", 0)
+        log.info("%d words of %d photos have boxes", boxed, len(boxes.grounded))
+    if photos := sum(bool(example.unusable) for example in corpus.examples):
+        log.info("%d captions of %d photos have verdicts", corpus.record["ranked"], photos)
+    if corpus.texts:
+        log.info("%d captions have no photos", len(corpus.texts))
 
 
 def _place(style: str, labels: Labels) -> int:

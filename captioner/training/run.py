@@ -19,12 +19,13 @@ from captioner.formats.run_state import PARENT, Progress, RunState
 log = logging.getLogger(__name__)
 
 MAY_CHANGE = ("train.epochs", "train.patience", "encoder.weights")
-RECIPE, CURVES = "config.toml", "curves.png"
+RECIPE, CURVES, LAST = "config.toml", "curves.png", "last.safetensors"
 
 
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder, self.best, self.state = folder, folder / BEST, folder / STATE
+        self.last = folder / LAST  # the latest epoch, while the starting model is the best
         self._last_recipe = b""  # as the run wrote it before it resumed
 
     @contextmanager
@@ -48,8 +49,8 @@ class Run:
                 raise
 
     def _check_free(self) -> None:
-        """A run saves its state first, so with no state these files are someone else's."""
-        for name in (RECIPE, METRICS, CURVES, BEST, STATE):
+        """A run saves its state as it begins, so with no state these files are someone else's."""
+        for name in (RECIPE, METRICS, CURVES, BEST, LAST, STATE):
             if os.path.lexists(path := self.folder / name):
                 raise UsageError(
                     f"{path}: a run would replace it; move it, or choose another --out"
@@ -109,12 +110,12 @@ class Run:
         recipe = self.folder / RECIPE
         if not recipe.exists() or recipe.read_bytes() == self._last_recipe:  # edits stay
             files.write(recipe, as_recipe(config))
-        if history := progress.history:
-            files.write(self.folder / METRICS, "".join(json.dumps(row) + "\n" for row in history))
+        if rows := progress.rows:
+            files.write(self.folder / METRICS, "".join(json.dumps(row) + "\n" for row in rows))
 
     def draw(self, config: Config, progress: Progress) -> None:
         from captioner.visual.figures import save_figure  # matplotlib is slow to import
         from captioner.visual.plots import curves
 
-        if history := progress.history:
-            save_figure(curves(history, progress.best(config)["epoch"]), self.folder / CURVES)
+        if progress.history:
+            save_figure(curves(progress.rows, progress.best(config)["epoch"]), self.folder / CURVES)

@@ -24,6 +24,7 @@ FREE = (
     "model.eagerness",
     "model.verifier",
 )
+LEAST_TO_PICK = 30  # to validate on; with fewer, the best of many epochs is only the luckiest
 
 
 class Flags(NamedTuple):
@@ -56,11 +57,20 @@ def configure(
 def _inherited(parent: Config) -> Config:
     """The parent's model, under the default data and training settings, and with no reward."""
     data = DataConfig(source=parent.data.source, target=parent.data.target)
-    inherited = replace(parent, data=data, train=TrainConfig())
-    # Its verifier would not know the new decoder, and a user's own words are not ours to forbid.
-    return inherited.updated(
-        {"loss.reward": 0, "loss.grounder": 1, "model.verifier": False, "search.discreet": False}
+    inherited = replace(parent, data=data, train=TrainConfig(min_val=LEAST_TO_PICK))
+    # Its verifier would not know the new decoder.
+    return inherited.updated({"loss.reward": 0, "loss.grounder": 1, "model.verifier": False})
+
+
+def adds_more(parent: Checkpoint, model: Checkpoint, flags: Flags) -> bool:
+    """Whether a run is for something that no score of its captions would show.
+
+    The starting model is then no substitute for the new one, however well it scores.
+    """
+    old, new = (
+        (c.config.model.attention, c.config.model.names, c.labels.styles) for c in (parent, model)
     )
+    return old != new or flags.boxes or flags.wordnet or flags.verdicts
 
 
 def language_conflicts(data: DataConfig) -> list[tuple[object, str]]:
@@ -108,6 +118,7 @@ def _conflicts(config: Config, has_parent: bool, flags: Flags) -> list[tuple[obj
             flags.verdicts and (sentences or config.loss.reward),
             "--verdicts are for photos, and do not go with loss.reward",
         ),
+        (not (data.max_vocabulary or has_parent), "data.max_vocabulary = 0 needs --init-from"),
         (boxes and data.crop, "--boxes does not go with data.crop"),
         (
             model.word_bank and (sentences or not find_encoder(config.encoder.name).words),

@@ -13,9 +13,9 @@ from captioner.datasets.dataset import Hints
 from captioner.errors import UsageError
 from captioner.files import PathLike, as_paths
 from captioner.formats.checkpoint import Checkpoint
-from captioner.formats.run_state import RunState
+from captioner.formats.run_state import Progress, RunState
 from captioner.training.run import Run
-from captioner.training.settings import Flags, check_fit, configure
+from captioner.training.settings import Flags, adds_more, check_fit, configure
 
 log = logging.getLogger(__name__)
 
@@ -71,13 +71,9 @@ def train(
     def begin() -> Checkpoint | None:
         return Checkpoint.load(init_from) if init_from else None
 
+    has = Flags(bool(boxes), bool(text_data), bool(wordnet or names), bool(verdicts))
+
     def configured(parent: Checkpoint | None) -> Config:
-        has = Flags(
-            boxes=bool(boxes),
-            text_data=bool(text_data),
-            wordnet=bool(wordnet or names),
-            verdicts=bool(verdicts),
-        )
         return configure(recipe, settings, parent.config if parent else None, has)
 
     run = Run(Path(out) if out else Path("runs", configured(begin()).model.attention))
@@ -86,8 +82,11 @@ def train(
     config, state = configured(parent), RunState.load(run.state) if resuming else None
     if state:  # a run goes on as it began, whatever its recipe has gained since
         config = config.updated({key: state.config.settings()[key] for key in state.newer})
-    if parent and not resuming:
-        check_fit(parent, config)
+    start, abroad = None if resuming else parent, None
+    if start:
+        check_fit(start, config)
+        # Its eagerness was chosen for names that a model in another language does not keep.
+        abroad = configure(recipe, settings, start.config.updated({"model.eagerness": 0}), has)
     hints = Hints(Path(images) if images else None, image_column, caption_column)
 
     # Only now, so that a wrong call is refused without the wait for torch.
@@ -97,15 +96,17 @@ def train(
     from captioner.model.assembly import check_weights
     from captioner.training.corpus import Setup
     from captioner.training.distributed import joined
+    from captioner.training.forecast import Forecast
     from captioner.training.photo_corpus import photo_corpus
     from captioner.training.sentence_corpus import sentence_corpus
     from captioner.training.trainer import Trainer
 
-    if parent and not resuming:
-        check_weights(parent)
+    if start:
+        check_weights(start)
     with joined(choose_device(device)) as (world, chosen):
         if not world.leads:
             logging.getLogger("captioner").setLevel(logging.ERROR)
+        forecast = Forecast(run, state.progress if state else Progress(), chosen, start, world.size)
         setup = Setup(
             data,
             config,
@@ -122,7 +123,10 @@ def train(
             names=Path(names) if names else None,
             word_bank=state.origin.word_bank if state and state.origin else None,
             labelled=not state or "model.names" not in state.newer,
+            abroad=abroad,
+            preview=forecast.tell if world.leads else None,
         )
+        del state  # whose arrays are large
         # The data is read first, so that a wrong path leaves no folder behind.
         if config.task == "translation":
             unit, build = "sentences", partial(sentence_corpus, read_pairs(data, config.data))
@@ -134,7 +138,10 @@ def train(
             corpus = build(setup)
             sizes = len(corpus.inputs), len(corpus.validation), len(corpus.origin.tokenizer)
             log.info(f"%d {unit} to train on, %d to validate on, %d words", *sizes)
-            Trainer(run, corpus, chosen, None if resuming else parent, world).fit()
+            if world.leads:
+                forecast.tell(corpus)
+            competes = not (start and adds_more(start, corpus.origin, has))
+            Trainer(run, corpus, chosen, start, world).fit(competes)
     return run.best
 
 

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +13,17 @@ from tqdm import tqdm
 
 from captioner.datasets.batches import Batch, Example, collate
 from captioner.datasets.inputs import shows_mirror
+from captioner.datasets.progress import tracked
 from captioner.devices import random_state, restore_random_state, to_arrays, to_tensors
 from captioner.errors import CaptionerError, cause
 from captioner.evaluation.metrics.scorer import headline
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.run_state import FORMAT, PARENT, Progress, RunState
+from captioner.inference.on_torch import TorchModel
 from captioner.prefetch import ahead
 from captioner.training.corpus import Corpus
 from captioner.training.distributed import ALONE, World
+from captioner.training.keeping import Keeper
 from captioner.training.learner import Learner
 from captioner.training.optimizer import Optimizer
 from captioner.training.run import Run
@@ -44,7 +48,7 @@ class Trainer:
         world: World = ALONE,
     ) -> None:
         self.run, self.corpus, self.config = run, corpus, corpus.origin.config
-        self.device, self.world = device, world
+        self.device, self.world, self.parent = device, world, parent
         torch.manual_seed(self.config.train.seed)
         self.learner = Learner(corpus, world, parent).to(device)
         self.averaged = world.averaging(self.learner, bool(self.learner.decoder.grounder))
@@ -53,13 +57,17 @@ class Trainer:
             self.learner.objective.compile(mode="reduce-overhead", dynamic=False)
         self.optimizer = Optimizer(self.learner.decoder, self.learner.encoder, self.config.train)
         self.fingerprint = corpus.fingerprint | {PARENT: parent.digest() if parent else ""}
-        self.progress = Progress()
+        self.progress, self.keeper = Progress(), Keeper(run, corpus, world.leads)
+        self.newer: Collection[str] = ()  # as in a `RunState`
         self.saved_at = self.drawn_at = time.monotonic()
 
-    def fit(self) -> None:
+    def fit(self, start_competes: bool = True) -> None:
         """Train from the run's saved state, if it has one."""
+        self.keeper.announce()
         if self.run.state.exists():
             self._restore()
+        elif self.parent:
+            self._score_start(self.keeper.starting_model(self.parent), start_competes)
         self.world.wait()
         self._save()
         self._report()
@@ -67,12 +75,13 @@ class Trainer:
         per_epoch = len(self.batches())
         done = min(progress.epoch * per_epoch + progress.batch, epochs * per_epoch)
         # No smoothing: the time left then includes validation.
-        hidden = None if self.world.leads else True
-        with tqdm(total=epochs * per_epoch, initial=done, smoothing=0, disable=hidden) as bar:
-            while progress.epoch < epochs and not self._out_of_patience():
-                bar.set_description(f"epoch {progress.epoch + 1}/{epochs}")
+        looks = {"initial": done, "smoothing": 0, "leave": True, "disable": not self.world.leads}
+        with tracked(None, "training", epochs * per_epoch, **looks) as bar:
+            while progress.epoch < epochs and not self.keeper.out_of_patience(progress):
+                bar.set_description_str(f"epoch {progress.epoch + 1}/{epochs}", refresh=False)
                 self.run_epoch(bar)
         self._draw()
+        self.keeper.conclude(progress)
 
     def run_epoch(self, bar: "tqdm[Any] | None" = None) -> None:
         """What is left of the current epoch, then its validation."""
@@ -156,31 +165,36 @@ class Trainer:
         if not all(weight.abs().max() <= LARGEST for weight in self.learner.parameters()):
             raise self._diverged()
 
-    def _validate(self) -> dict[str, float]:
-        held_out = self.corpus.validation
+    def predict(self, model: TorchModel, items: Sequence[int]) -> list[str]:
+        """For some of the validation set."""
         self.learner.eval()
         with self.learner.precision():
-            share = self.world.share(range(len(held_out)))
-            texts = held_out.predict(self.learner.model, self.config.search, share)
-        return held_out.scorer(self.world.gather(texts))
+            return self.corpus.validation.predict(model, self.config.search, items)
+
+    def _validate(self, model: TorchModel) -> dict[str, float]:
+        held_out = self.corpus.validation
+        texts = self.predict(model, self.world.share(range(len(held_out))))
+        return {f"val_{k}": v for k, v in held_out.scorer(self.world.gather(texts)).items()}
+
+    def _score_start(self, start: Checkpoint, competes: bool) -> None:
+        began = time.monotonic()
+        scores = self._validate(TorchModel.load(start, self.device))
+        row = {"epoch": 0, "seconds": time.monotonic() - began} | scores
+        self.keeper.enter_start(self.progress, start, row, competes)
 
     def _finish_epoch(self) -> None:
         progress, began = self.progress, time.monotonic()
         self._check_weights()
-        scores = self._validate()
+        scores = self._validate(self.learner.model)
         seconds = progress.sums.pop("seconds") + time.monotonic() - began
         row = {"epoch": progress.epoch + 1, "seconds": seconds}
         row |= {name: total / progress.batch for name, total in progress.sums.items()}
         if "reward" in row and self.corpus.texts:  # only the batches of photos have one
             photos = sum(batch[0].item < len(self.corpus.inputs) for batch in self.batches())
             row["reward"] *= progress.batch / photos
-        row |= {f"val_{name}": score for name, score in scores.items()}
-        progress.history.append(row)
+        row |= scores
         progress.batch, progress.sums = 0, {}
-
-        best = progress.best(self.config) is row
-        if best and self.world.leads:
-            replace(self.learner.checkpoint(), training=self._record() | row).save(self.run.best)
+        best = self.keeper.enter(progress, self.learner, row, self._record())
         self._save()
         self._report()
         log.info(
@@ -194,14 +208,6 @@ class Trainer:
         parent = self.fingerprint[PARENT]
         return self.corpus.record | ({"started_from": parent} if parent else {})
 
-    def _out_of_patience(self) -> bool:
-        progress, patience = self.progress, self.config.train.patience
-        waited = progress.epoch - progress.best(self.config)["epoch"] if progress.history else 0
-        stale = 0 < patience <= waited
-        if stale:
-            log.info("stopping early: the validation score has not risen for %d epochs", patience)
-        return stale
-
     def _report(self) -> None:
         if self.world.leads:
             self.run.report(self.config, self.progress)
@@ -213,13 +219,16 @@ class Trainer:
         if self.world.leads:
             self.run.draw(self.config, self.progress)
 
+    def tensors(self) -> dict[str, Tensor]:
+        """Those of the run's state."""
+        return self.learner.state_dict() | self.optimizer.tensors() | random_state(self.device)
+
     def _save(self) -> None:
         self._check_weights()
         if self.world.leads:
-            tensors = self.learner.state_dict() | self.optimizer.tensors()
-            arrays = to_arrays(tensors | random_state(self.device))
+            arrays = to_arrays(self.tensors())
             state = RunState(
-                self.config, self.fingerprint, self.progress, arrays, self.corpus.origin
+                self.config, self.fingerprint, self.progress, arrays, self.corpus.origin, self.newer
             )
             state.save(self.run.state)
         self.saved_at = time.monotonic()
@@ -227,7 +236,7 @@ class Trainer:
     def _restore(self) -> None:
         state = self.run.load(self.corpus.fingerprint)
         self.progress, self.fingerprint = state.progress, self.fingerprint | {**state.fingerprint}
-        tensors = to_tensors(state.arrays)
+        self.newer, tensors = state.newer, to_tensors(state.arrays)
         try:
             self.learner.load_state_dict({key: tensors[key] for key in self.learner.state_dict()})
             self.optimizer.restore(tensors)

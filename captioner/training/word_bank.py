@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import compress, filterfalse, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 RARITY = 1.2  # off a name's log prior, for each token that it takes beyond one a word
 LATER = 0.03  # off a sense's fit, for each that WordNet lists before it
+TOWER_SIZE = "1.1 GB"  # of SigLIP 2's text tower
 
 
 class Sources(NamedTuple):
@@ -43,68 +44,96 @@ class Sources(NamedTuple):
             raise CaptionerError(f"{self.names}: {error}") from None
 
 
-def make_word_bank(
-    vocabulary: Sequence[str],
-    captions: Iterable[Sequence[str]],
-    embed: WordEncoder,
-    width: int,
-    photos: np.ndarray,
-    sources: Sources = Sources(),
-    parent: WordBank | None = None,
-) -> WordBank:
-    """`photos` are unit embeddings. A `parent` keeps all that it has, and gains the new words."""
-    known, listed, language = {*vocabulary}, sources.listed(), sources.language
-    wordnet = WordNet(sources.wordnet) if sources.wordnet else None
-    things = _things(language.used_as_nouns(captions) & known, language, wordnet)
-    senses = wordnet.names(known) if wordnet else {}
-    rarity = {word: embed.rarity(word) for word in senses}
+class BankPlan:
+    """A bank's words and their embeddings. These may take a download, and need no photo.
 
-    def is_kept(word: str) -> bool:
-        if word in known:
-            return word in things
-        familiar = rarity[word] <= (1 if " " in word else 2)
-        return familiar and (word in listed or not listed)
+    A `parent` keeps all that it has, and gains the new words. Into another language it takes only
+    its vocabulary, in which it no longer finds names, and the names that a user added.
+    """
 
-    senses = {word: meanings for word, meanings in senses.items() if is_kept(word)}
-    inherited = parent.words if parent else ()
-    words = [*dict.fromkeys([*vocabulary, *(listed or [*inherited, *senses])])]
-    numbers = {word: number for number, word in enumerate(words)}
-    embedded = {*inherited}
-    new = [word for word in words[len(SPECIALS) :] if word not in embedded]
-    if new:
-        log.info("embedding %d words for the word bank", len(new))
-    embeddings = embed(new) if new else np.zeros((0, photos.shape[1]), np.float32)
+    def __init__(
+        self,
+        vocabulary: Sequence[str],
+        captions: Iterable[Sequence[str]],
+        embed: WordEncoder,
+        sources: Sources = Sources(),
+        parent: WordBank | None = None,
+    ) -> None:
+        self.known, self.sources, self.parent = {*vocabulary}, sources, parent
+        self.listed, language = sources.listed(), sources.language
+        self.wordnet = wordnet = WordNet(sources.wordnet) if sources.wordnet else None
+        self.things = _things(language.used_as_nouns(captions) & self.known, language, wordnet)
+        senses = wordnet.names(self.known) if wordnet else {}
+        self.rarity = {word: embed.rarity(word) for word in senses}
+        self.senses = {word: meanings for word, meanings in senses.items() if self._is_kept(word)}
 
-    # The bank starts blank, and its arrays are filled in place.
-    space = parent or _space(embeddings, width, photos.mean(0))
-    word_bank = replace(
-        space,
-        words=tuple(words),
-        codes=np.zeros((len(words), len(space.basis)), np.int8),
-        roles=np.zeros(len(words), np.uint8),
-        parents=np.full(len(words), -1, np.int32),
-        prior=np.zeros(len(words), np.float16),
-        language=language,
-    )
-    word_bank.codes[[numbers[word] for word in new]] = space.coded(embeddings)
-    if parent:
-        _inherit(word_bank, parent, numbers)
+        inherited = embedded = parent.words if parent else ()
+        if parent and parent.language is not language:
+            inherited = tuple(compress(parent.words, parent.has(Role.ADDED)))
+        self.words = [*dict.fromkeys([*vocabulary, *(self.listed or [*inherited, *self.senses])])]
+        self.undescribed, self.new = (
+            [*filterfalse({*done}.__contains__, self.words[len(SPECIALS) :])]
+            for done in (inherited, embedded)
+        )
+        if self.new:
+            self._announce(embed.name)
+        self.embeddings = embed(self.new) if self.new else np.zeros(0)
 
-    roles, parents, prior = word_bank.roles, word_bank.parents, word_bank.prior
-    above = _general_words(senses, word_bank, wordnet) if wordnet else {}
-    for word in new:
-        number, kind = numbers[word], listed.get(word) or above.get(word)
-        is_name = word in senses or word in listed
-        roles[number] = Role.THING * (word in things) | (Role.THING | Role.NAME) * is_name
-        if word in things and (one := language.singular(word)) != word:
-            roles[number], kind = Role.THING | Role.PLURAL, one
-        parents[number] = numbers.get(kind or "", -1)
-        prior[number] = -RARITY * rarity.get(word, 0)
-    if sources.discreet:  # such a word keeps its place, but no photo retrieves it
-        roles[[number for number, word in enumerate(words) if language.guesses(word.split())]] = 0
-    if unread := [numbers[word] for word in new if word not in known]:
-        prior[unread] -= np.log1p(_popularity(replace(word_bank), photos)[unread])
-    return word_bank
+    def _is_kept(self, word: str) -> bool:
+        if word in self.known:
+            return word in self.things
+        familiar = self.rarity[word] <= (1 if " " in word else 2)
+        return familiar and (word in self.listed or not self.listed)
+
+    def _announce(self, encoder: str) -> None:
+        avoidable = self.parent and self.known.issuperset(self.new)
+        log.info(
+            "the word bank lacks %d of the words (%s); %s's text tower embeds them, "
+            "and is a download of %s unless it is cached%s",
+            *(len(self.new), ", ".join(self.new[:3]) + ", ..." * (len(self.new) > 3)),
+            *(encoder, TOWER_SIZE),
+            "; to learn no new words, add --set data.max_vocabulary=0" if avoidable else "",
+        )
+
+    def made(self, width: int, photos: np.ndarray) -> WordBank:
+        """`photos` are unit embeddings."""
+        words, language = self.words, self.sources.language
+        numbers = {word: number for number, word in enumerate(words)}
+
+        # The bank starts blank, and its arrays are filled in place.
+        space = self.parent or _space(self.embeddings, width, photos.mean(0))
+        word_bank = replace(
+            space,
+            words=tuple(words),
+            codes=np.zeros((len(words), len(space.basis)), np.int8),
+            roles=np.zeros(len(words), np.uint8),
+            parents=np.full(len(words), -1, np.int32),
+            prior=np.zeros(len(words), np.float16),
+            language=language,
+        )
+        if self.new:
+            word_bank.codes[[numbers[word] for word in self.new]] = space.coded(self.embeddings)
+        if self.parent:
+            _inherit(word_bank, self.parent, numbers)
+        self._describe(word_bank, numbers)
+        if self.sources.discreet:  # such a word keeps its place, but no photo retrieves it
+            word_bank.roles[[numbers[word] for word in words if language.guesses(word.split())]] = 0
+        if unread := [numbers[word] for word in self.undescribed if word not in self.known]:
+            word_bank.prior[unread] -= np.log1p(_popularity(replace(word_bank), photos)[unread])
+        return word_bank
+
+    def _describe(self, word_bank: WordBank, numbers: Mapping[str, int]) -> None:
+        """Give each word that inherits none its role, its kind and its prior."""
+        roles, things, listed = word_bank.roles, self.things, self.listed
+        above = _general_words(self.senses, word_bank, self.wordnet) if self.wordnet else {}
+        for word in self.undescribed:
+            number, kind = numbers[word], listed.get(word) or above.get(word)
+            is_name = word in self.senses or word in listed
+            roles[number] = Role.THING * (word in things) | (Role.THING | Role.NAME) * is_name
+            if word in things and (one := word_bank.language.singular(word)) != word:
+                roles[number], kind = Role.THING | Role.PLURAL, one
+            word_bank.parents[number] = numbers.get(kind or "", -1)
+            word_bank.prior[number] = -RARITY * self.rarity.get(word, 0)
 
 
 def _things(nouns: set[str], language: Language, wordnet: WordNet | None) -> set[str]:

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from captioner.visual.figures import text_style
+from captioner.visual.figures import bare_axes, text_style
+from captioner.visual.light import spotlight
 from captioner.visual.overlay import draw_map
 
 PANEL, GAP, LEFT, TOP = 0.95, 0.04, 1.35, 0.35  # inches
@@ -25,15 +26,14 @@ CURVES = {
 
 
 def curves(history: Sequence[Mapping[str, float]], best: float) -> Figure:
-    """A run's figures by epoch."""
+    """A run's figures by epoch. Epoch 0, its starting model, has only scores."""
     figure = Figure((10, 6), dpi=120, layout="constrained")
-    epochs = [row["epoch"] for row in history]
-    panels = {title: keys for title, keys in CURVES.items() if keys.keys() & history[0].keys()}
+    panels = {title: keys for title, keys in CURVES.items() if keys.keys() & history[-1].keys()}
     for place, (title, series) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(2, math.ceil(len(panels) / 2), place)
         for key, label in series.items():
-            if key in history[0]:
-                axes.plot(epochs, [row[key] for row in history], "o-", markersize=4, label=label)
+            if points := [(row["epoch"], row[key]) for row in history if key in row]:
+                axes.plot(*zip(*points, strict=True), "o-", markersize=4, label=label)
         axes.axvline(best, color="grey", linestyle=":", label="best epoch")
         axes.set(title=title, xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -56,9 +56,8 @@ def maps_by_model(
     for row, (label, maps) in enumerate(models):
         for column, (word, weights) in enumerate(zip(words, maps, strict=True)):
             left, bottom = LEFT + column * step, height - TOP - row * step - PANEL
-            box = (left / width, bottom / height, PANEL / width, PANEL / height)
-            axes = figure.add_axes(box, frameon=False, xticks=[], yticks=[])
-            draw_map(axes, pixels, weights)
+            axes = bare_axes(figure, left, bottom, PANEL, PANEL)
+            draw_map(axes, pixels, spotlight(weights, (side, side)))
             if row == 0:
                 axes.set_title(word, size=11, pad=4, **text_style())
             if column == 0:

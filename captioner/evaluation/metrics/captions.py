@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import regex
 from nltk.tokenize import NLTKWordTokenizer
-from nltk.util import ngrams
 
 from captioner.evaluation.metrics.scorer import Scorer
 from captioner.words.splitting import fold, space_out
@@ -57,7 +56,8 @@ class Sentence(NamedTuple):
 
     @classmethod
     def of(cls, words: list[str]) -> "Sentence":
-        return cls(words, [Counter(ngrams(words, n)) for n in ORDERS])
+        shifted = [words[n - 1 :] for n in ORDERS]  # NLTK's `ngrams` is slower
+        return cls(words, [Counter(zip(*shifted[:n], strict=False)) for n in ORDERS])
 
 
 class CaptionScorer(Scorer):
@@ -111,9 +111,13 @@ class Cider:
 
     def each(self, captions: Sequence[Sentence], references: Sequence[Sentence]) -> list[float]:
         """Several captions of one photo."""
-        theirs = [self._weigh(reference) for reference in references]
-        totals = (sum(map(self._weigh(caption).likeness, theirs)) for caption in captions)
-        return [10 * total / (len(ORDERS) * len(references)) for total in totals]
+        theirs = [*map(self._weigh, references)]
+        return [self._weigh(caption).score(theirs) for caption in captions]
+
+    def among(self, captions: Sequence[Sentence]) -> list[float]:
+        """Each of a photo's captions, against its others."""
+        weighed = [*map(self._weigh, captions)]
+        return [one.score(weighed[:i] + weighed[i + 1 :]) for i, one in enumerate(weighed)]
 
     def _weigh(self, sentence: Sentence) -> "TfIdf":
         photos, photos_with = self.photos, self.photos_with
@@ -127,6 +131,9 @@ class Cider:
 class TfIdf(NamedTuple):
     length: int
     orders: list[tuple[dict[Gram, float], float]]  # each order's vector, and its norm
+
+    def score(self, references: Sequence["TfIdf"]) -> float:
+        return 10 * sum(map(self.likeness, references)) / (len(ORDERS) * len(references))
 
     def likeness(self, reference: "TfIdf") -> float:
         damping = math.exp(-((self.length - reference.length) ** 2) / (2 * CIDER_SIGMA**2))
