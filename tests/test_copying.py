@@ -295,6 +295,14 @@ def test_a_words_probability_is_the_sum_over_the_ways_of_saying_it(folder):
     torch.testing.assert_close(found, expected / expected.sum(1, keepdim=True))
 
 
+@pytest.mark.parametrize("found", [Offer.FOUND, Offer.HIDDEN])
+def test_a_wanted_word_is_said_by_its_own_token_though_the_photo_finds_it_too(found):
+    """The bank has "cubs" twice, as a word and as a plural, so both may be on offer."""
+    tokenizer = Tokenizer((*SPECIALS, "two", "cubs"))
+    text = copied(["two", "cubs"], ["cubs", "cubs"], [found, Offer.WANTED], tokenizer)
+    assert text.tokens == [len(SPECIALS), len(tokenizer) + 1]
+
+
 WORDS = st.sampled_from(["a", "red", "sea", "lion", "cub"])
 
 

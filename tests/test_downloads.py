@@ -59,6 +59,13 @@ def fetch():
     return downloads.hub_file("net", "some/net", COMMIT).read_bytes()
 
 
+def test_a_download_is_announced_with_its_size_and_a_cached_file_is_not(hub, monkeypatch):
+    said, hub.content = [], bytes(2_000_000)
+    monkeypatch.setattr(downloads.log, "info", lambda text, *values: said.append(text % values))
+    assert fetch() == fetch() == hub.content
+    assert said == ["net: downloading 2 MB of weights, once"]
+
+
 @pytest.mark.parametrize("refusals", [{"HEAD": [429, 503]}, {"GET": [503, 502]}], ids=str)
 def test_a_busy_hub_is_asked_again_and_then_never(hub, refusals):
     hub.refusals = {method: list(statuses) for method, statuses in refusals.items()}

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 HUB_WEIGHTS = "model.safetensors"
+ANNOUNCEMENT = "%s: downloading %.0f MB of weights, once"
 BUSY = (408, 429, 500, 502, 503, 504)  # HTTP statuses that pass
 PAUSES = (1, 2, 4, 8)  # seconds, unless the server asks for longer
 LONGEST_PAUSE = 60
@@ -34,11 +35,13 @@ def hub_file(name: str, repository: str, revision: str, file: str = HUB_WEIGHTS)
         if cached := cached_file(repository, revision, file):
             return cached
         try:  # with no network this fails at once, where the download would retry for long
-            hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision))
+            about = hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision))
         except Exception:  # a copy of `main` may serve: a checkpoint checks the weights' hash
             if cached := cached_file(repository, "main", file):
                 return cached
             raise
+        if file == HUB_WEIGHTS:
+            log.info(ANNOUNCEMENT, name, (about.size or 0) / 1e6)
         return Path(hub.hf_hub_download(repository, file, revision=revision))
 
     return fetched(fetch, name, public_url(repository, revision, file), "HF_HUB_CACHE")

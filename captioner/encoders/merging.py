@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 WHOLE_BLOCKS = 2  # the first ones tell patches apart by their colours, and not yet by their meaning
-SHARE = 0.14  # of the tokens, which each later block merges away. Fewer, larger steps do more harm.
+SHARE = 0.12  # of the tokens, which each later block merges away. Fewer, larger steps do more harm.
 WARD = 0.3  # at 1, the cost of a merge is Ward's; at 0, one token may swallow a whole thing
 
 

@@ -28,7 +28,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 from safetensors import SafetensorError, safe_open
 from tqdm import tqdm
 
-from captioner.encoders.downloads import HUB_WEIGHTS, cached_file, fetched, public_url
+from captioner.encoders.downloads import ANNOUNCEMENT, HUB_WEIGHTS, cached_file, fetched, public_url
 from captioner.errors import CaptionerError
 
 log = logging.getLogger(__name__)
@@ -141,7 +141,7 @@ class HubTower:
                 file.write(header)
             done, start = file.seek(0, os.SEEK_END), len(header)
             megabytes = max(total - done, 0) / 1e6
-            log.info("%s: downloading %.0f MB of weights, once", self.name, megabytes)
+            log.info(ANNOUNCEMENT, self.name, megabytes)
             hidden = are_progress_bars_disabled() or None  # None hides it from a pipe
             with tqdm(
                 desc=self.name, total=total, initial=done, unit="B", unit_scale=True, disable=hidden

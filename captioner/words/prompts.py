@@ -72,7 +72,9 @@ def copied(
     A found name that the vocabulary has too goes by its token there, which stands for both ways.
     """
     plain = tokenizer.encode(words)
-    tokens = {fold(text): len(tokenizer) + c for c, text in reversed([*enumerate(candidates)])}
+    # Of two that read alike, the user's wins, since it strikes the word from the vocabulary.
+    places = sorted(range(len(candidates)), key=lambda c: (offers[c], -c))
+    tokens = {fold(candidates[c]): len(tokenizer) + c for c in places}
     if not tokens.keys() - {""}:
         return plain
     folded, start, text = [*map(fold, words)], 0, Tokenized([*words], [], [])
