@@ -18,6 +18,11 @@ LABELS = ("aria-label", "aria-labelledby", ":alt", "v-bind:alt", "[alt]", "[attr
 
 _NAMES = "|".join(("img", "picture", "source", "base", *CODE, *RAW_TEXT))
 _OF_INTEREST = re.compile(rf"</?(?:{_NAMES})[\s/>]", re.IGNORECASE)
+# A run of other tags, written so plainly that there is one way to read them, with their text.
+_PLAIN_RUN = re.compile(
+    rf"""(?:(?!{_OF_INTEREST.pattern})</?[a-z]\w*+(?: [\w-]++="[^"<>]*+")*+>[^<]*+)++""",
+    re.IGNORECASE | re.ASCII,
+)
 _COMMENT_END = re.compile("(?<=<!--)-?>|--!?>")
 _IMG = re.compile(r"<img[\s/>]", re.IGNORECASE)
 # html.parser gives a tag's position, but not those of its attributes. This is the standard's rule.
@@ -59,8 +64,10 @@ class Tags(HTMLParser):
         return bisect(self._code, position) % 2 == 1
 
     def parse_starttag(self, i: int) -> int:
-        """Most of a parser's time would go on the attributes of other tags."""
+        """Most of a parser's time would go on other tags and their attributes."""
         self._at = i
+        if run := _PLAIN_RUN.match(self.rawdata, i):
+            return run.end()
         if _OF_INTEREST.match(self.rawdata, i):
             return super().parse_starttag(i)
         return self.check_for_whole_start_tag(i)
