@@ -1,4 +1,4 @@
-"""The posterior maps of models that have no grounder."""
+"""The posterior maps of models that have no grounder, and what is made of a grounder's answers."""
 
 from itertools import product
 
@@ -13,9 +13,10 @@ from hypothesis.extra.numpy import arrays
 from captioner import Captioner
 from captioner.config import Config
 from captioner.formats.checkpoint import Checkpoint
-from captioner.inference.grounding import box_round
+from captioner.inference.grounding import asked, box_round
 from captioner.inference.on_torch import TorchModel
 from captioner.model.packing import pack
+from captioner.words.english import ENGLISH
 from captioner.words.tokenizers import SPECIALS, START, Tokenizer
 
 WORDS = ("a", "cat", "with", "dog", "cats", "dogs")
@@ -83,3 +84,55 @@ def test_the_box_round_a_rectangle_is_that_rectangle(corners):
     weights = np.zeros((7, 7))
     weights[top:bottom, left:right] = 1
     assert box_round(weights) == pytest.approx(np.array([left, top, right, bottom]) / 7, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("opening", "rest"),
+    [
+        ("a black and white photo", "of a man"),
+        ("a close up", "of a cat"),
+        ("a screenshot of a settings window", "with a menu"),
+        ("a screenshot", "of a man"),
+        ("two bar charts", ""),
+        ("a close up", "of a window"),
+        ("", "a painting on a wall"),
+        ("", "a man holding a photo of a dog"),
+        ("", "a boy drawing with crayons"),
+        ("", "of"),
+        ("a photo", "of"),
+    ],
+)
+def test_a_caption_may_open_with_words_for_the_picture_itself(opening, rest):
+    assert ENGLISH.about_the_picture(f"{opening} {rest}".split()) == len(opening.split())
+
+
+@pytest.fixture(scope="module")
+def best():
+    return Checkpoint.load("best")
+
+
+@pytest.mark.parametrize(
+    ("caption", "unfound", "tags", "expected"),
+    [
+        ("a red street sign", "street", [], "3 3 3 [3]"),
+        ("a train station", "", [], "1 1 [2]"),
+        ("a clock hanging in a bathroom", "bathroom", ["bathroom"], "1 [1] 2 * * *"),
+        ("an old photo of a man", "photo", [], "* * * 5 5 [5]"),
+        ("two bats", "bats", ["bat"], "1 [1]"),
+        ("two bats", "bats", ["ball"], "1 absent"),
+        ("a kitchen", "kitchen", [], "* absent"),
+    ],
+)
+def test_each_word_gets_its_things_map_or_the_whole_photo(best, caption, unfound, tags, expected):
+    """The grounder finds word i in cell i. Brackets are a box, and a star is the whole photo."""
+    words = caption.split()
+    logits = 10.0 * np.eye(len(words), 16) - 4 - 10 * (np.array(words) == unfound)[:, None]
+    answers = zip(logits, np.tile([0.0, 0, 1, 1], (len(words), 1)), strict=True)
+    text, entries = best.tokenizer.encode(words), [*best.word_bank.entries(words)]
+    found = asked(best.word_bank, text, entries, np.ones((len(words), 1, 16)), answers, tags)
+
+    def shown(weights, box, absent):
+        cell = weights.argmax() if np.ptp(weights) else "*"
+        return "absent" if absent else f"[{cell}]" if box else str(cell)
+
+    assert " ".join(map(shown, *found)) == expected

@@ -4,7 +4,7 @@
 p(s_t = i | y_t, y_<t, a) ∝ α_ti p(y_t | s_t = i, y_<t, a), which can. T is a caption's tokens.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ import numpy as np
 
 from captioner.photos.regions import Box, placed, spread
 from captioner.words.bank import WordBank
+from captioner.words.language import Language
+from captioner.words.splitting import fold
 from captioner.words.tokenizers import Tokenized
 
 TRUST = 0.1  # the power of α_t beside a grounder, which has itself learnt where things tend to be
@@ -27,7 +29,7 @@ class Grounding(NamedTuple):
     absent: list[bool]
 
     def blanked(self, words: Sequence[bool]) -> "Grounding":
-        """With those words nowhere in particular."""
+        """With those words in no one place: they have even maps and no boxes."""
         maps = self.maps.copy()
         maps[np.array(words, bool)] = 1 / maps[0].size
         boxes = [None if blank else box for box, blank in zip(self.boxes, words, strict=True)]
@@ -39,12 +41,15 @@ class Grounding(NamedTuple):
         return Grounding(spread(self.maps, region), boxes, self.absent)
 
 
-def inferred(posterior: np.ndarray, text: Tokenized, things: Sequence[bool]) -> Grounding:
+def inferred(
+    posterior: np.ndarray, text: Tokenized, things: Sequence[bool], language: Language
+) -> Grounding:
     """From the decoder's own posterior for each token, (T, rows, columns)."""
     maps = text.by_word(posterior)
     named = zip(maps, things, strict=True)
     boxes = [box_round(weights) if thing else None for weights, thing in named]
-    return Grounding(maps, boxes, [False] * len(maps)).blanked(text.unknown)
+    whole = language.whole_scene([*map(fold, text.words)])
+    return Grounding(maps, boxes, [False] * len(maps)).blanked(whole).blanked(text.unknown)
 
 
 def asked(
@@ -53,22 +58,54 @@ def asked(
     entries: Sequence[tuple[range, int]],
     used: np.ndarray,
     answers: Iterator[tuple[np.ndarray, ...]],
+    tags: Collection[str] = (),
 ) -> Grounding:
-    """From a grounder, whose next `answers` are those for the text's `entries` in the word bank."""
-    priors, rows = np.log(text.by_word(used) + FAINTEST), []
-    answered = [*islice(answers, len(entries))]
-    nowhere = word_bank.language.function_words
-    somewhere = [i for i, (_, n) in enumerate(entries) if word_bank.words[n] not in nowhere]
-    for i, ((places, _), thing) in enumerate(zip(entries, word_bank.things(entries), strict=True)):
-        # A function word goes with the next word that is somewhere, or else with the last.
-        host = next((later for later in somewhere if later >= i), max(somewhere, default=i))
-        logits, corners = answered[host]
-        scores = TRUST * priors[places[-1]] + log_likelihood(logits.reshape(priors.shape[1:]))
+    """From a grounder, whose next `answers` are those for the text's `entries` in the word bank.
+
+    `tags` are what the model sees in the photo as a whole, so none of them is absent.
+    """
+    priors, answered = np.log(text.by_word(used) + FAINTEST), [*islice(answers, len(entries))]
+    language, words = word_bank.language, [*map(fold, text.words)]
+    whole, opening = language.whole_scene(words), language.about_the_picture(words)
+    things, found = word_bank.things(entries), [logits.max() >= PRESENT for logits, _ in answered]
+    hosts, rows = _hosts(word_bank, entries, things, found), []
+    for (places, number), thing, host in zip(entries, things, hosts, strict=True):
+        (logits, corners), last = answered[host], entries[host][0][-1]
+        scores = TRUST * priors[last] + log_likelihood(logits.reshape(priors.shape[1:]))
         weights, box = np.exp(scores - scores.max()), as_box(corners) if thing else None
-        absent = thing and bool(logits.max() < PRESENT)
-        rows += [(weights / weights.sum(), box, absent)] * len(places)
-    maps, boxes, missing = zip(*rows, strict=True)
-    return Grounding(np.stack(maps), [*boxes], [*missing]).blanked(missing).blanked(text.unknown)
+        sure = last < opening or word_bank.words[word_bank.singular(number)] in tags
+        missed = thing and not (found[host] or sure)
+        rows += [(weights / weights.sum(), box, missed, places[-1] < opening or whole[last])] * len(
+            places
+        )
+    maps, boxes, missing, everywhere = zip(*rows, strict=True)
+    grounding = Grounding(np.stack(maps), [*boxes], [*missing])
+    return grounding.blanked(missing).blanked(everywhere).blanked(text.unknown)
+
+
+def _hosts(
+    word_bank: WordBank,
+    entries: Sequence[tuple[range, int]],
+    things: Sequence[bool],
+    found: Sequence[bool],
+) -> list[int]:
+    """For each entry, the one whose map it shows. All of "on a red sign" show the sign's.
+
+    The grounder reads no further than the word that it is asked about, so it could only guess at
+    "red". A noun that it finds keeps its own map, as "train" does in "a train station".
+    """
+    language, own = word_bank.language, list[int]()
+    in_phrase = False  # of the thing that comes next
+    for i, (_, number) in reversed([*enumerate(entries)]):
+        word = word_bank.words[number]
+        is_setting = word in language.settings
+        is_seen = found[i] and word_bank.is_noun(number) and not is_setting
+        if word in language.function_words:
+            in_phrase = False
+        elif things[i] or is_seen or language.is_action(word) or not in_phrase:
+            own.insert(0, i)
+            in_phrase = things[i] or is_seen or is_setting
+    return [next((j for j in own if j >= i), max(own, default=i)) for i in range(len(entries))]
 
 
 def log_likelihood(logits: np.ndarray) -> np.ndarray:

@@ -177,8 +177,9 @@ class Model(ABC):
         rows = [row for entries in cuts for row in questions([number for _, number in entries])]
         logits, corners = self.run("ask", photo, np.array([rows]))
         answers = zip(logits[0], corners[0], strict=True)
+        tags = self.impressions(photo)[0].shares if self.checkpoint.labels.tags else ()
         return [
-            asked(word_bank, text, entries, weights, answers)
+            asked(word_bank, text, entries, weights, answers, tags)
             for text, entries, weights in zip(texts, cuts, used, strict=True)
         ]
 
@@ -186,7 +187,7 @@ class Model(ABC):
         tokens = [token if token < len(self.tokenizer) else UNKNOWN for token in text.tokens]
         posterior = self._posterior(photo, tokens, used.reshape(len(used), -1))
         things = self.language.things([*map(fold, text.words)], self._nouns)
-        return inferred(posterior.reshape(used.shape), text, things)
+        return inferred(posterior.reshape(used.shape), text, things, self.language)
 
     def _posterior(self, photo: Inputs, tokens: Sequence[int], used: np.ndarray) -> np.ndarray:
         """(T, L)"""

@@ -152,9 +152,14 @@ class WordBank:
             start = end
 
     def things(self, entries: Sequence[tuple[range, int]]) -> list[bool]:
-        """A noun before another only describes it, as in "a tennis court"."""
-        nouns = [bool(self.roles[number] & Role.THING) for _, number in entries]
+        """A noun before another only describes it, as in "a street sign"."""
+        nouns = [self.is_noun(number) for _, number in entries]
         return [noun and not after for noun, after in pairwise([*nouns, False])]
+
+    def is_noun(self, number: int) -> bool:
+        """Whether it could name a thing. What a user has added always does."""
+        role, name = int(self.roles[number]), fold(self.words[number])
+        return bool(role & Role.ADDED) or self.language.is_thing(name, bool(role & Role.THING))
 
     def _number(self, text: str) -> int:
         """A name is also found by its plural or its possessive."""

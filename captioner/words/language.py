@@ -16,6 +16,7 @@ class Language:
     before_a_name: Words = ()
     gendered: frozenset[str] = frozenset()
     guessing: Collection[tuple[str, ...]] = ()  # the phrases that `guesses` finds
+    settings: frozenset[str] = frozenset()  # what a whole photo may be of, such as "kitchen"
 
     def singular(self, word: str) -> str:
         return word
@@ -51,6 +52,19 @@ class Language:
     def things(self, words: Words, nouns: Collection[str]) -> list[bool]:
         """Which of a caption's words name a thing, for a model that has no word bank."""
         return [word in nouns for word in words]
+
+    def is_thing(self, name: str, listed: bool) -> bool:
+        """Whether a box can be drawn round it, given whether a word bank lists it as a thing."""
+        return listed
+
+    def about_the_picture(self, words: Words) -> int:
+        """How many of a caption's first words speak of the picture itself, as "an old map" does."""
+        return 0
+
+    def whole_scene(self, words: Words) -> list[bool]:
+        """Which of a caption's words speak of the picture as a whole, and of no place in it."""
+        opening = self.about_the_picture(words)
+        return [place < opening or word in self.settings for place, word in enumerate(words)]
 
     def names_label(self, words: Words, label: Words) -> bool:
         """Whether a caption names the thing that its photo is labelled as."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from captioner.words.english import grammar, people, wording
+from captioner.words.english import grammar, people, scenes, wording
 from captioner.words.language import UNKNOWN_LANGUAGE, Language
 
 FOREIGN_TOO = {"a", "an", "as", "do", "he", "her", "in", "is", "man", "men", "on", "to", "was"}
@@ -17,6 +17,7 @@ class English(Language):
     before_a_name = grammar.BEFORE_A_NAME
     gendered = people.GENDERED
     guessing = people.GUESSING
+    settings = scenes.SETTINGS
 
     singular = staticmethod(grammar.singular)
     plural = staticmethod(grammar.plural)
@@ -28,6 +29,8 @@ class English(Language):
     nouns = staticmethod(grammar.nouns)
     used_as_nouns = staticmethod(grammar.used_as_nouns)
     things = staticmethod(grammar.things)
+    is_thing = staticmethod(scenes.is_thing)
+    about_the_picture = staticmethod(scenes.about_the_picture)
     names_label = staticmethod(wording.names_label)
     guesses = staticmethod(people.guesses)
     neutral = staticmethod(people.neutral)
