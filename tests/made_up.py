@@ -1,11 +1,13 @@
 """Captions that no model wrote, for the tests of pictures and pages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from captioner import Caption
+from captioner.photos.regions import WHOLE, Box, Region
+from captioner.words.english import ENGLISH
 
 WHITE = Image.new("RGB", (600, 200), "white")
 BOX, REGION = (0.5, 0.25, 0.75, 0.75), (0.25, 0.0, 1.0, 0.75)
@@ -46,3 +48,23 @@ def dragon(**more):
         unknown=[False, False, False, False, True],
         **more,
     )
+
+
+def discs(**more):
+    """A red disc with a blue one on it. As from a grounder, each map is its thing's box."""
+    photo = Image.new("RGB", (450, 300), (90, 130, 70))
+    ImageDraw.Draw(photo).ellipse((45, 30, 270, 270), (200, 40, 40))
+    ImageDraw.Draw(photo).ellipse((135, 120, 225, 210), (40, 60, 210))
+    plate, plum = Box(0.1, 0.1, 0.6, 0.9), Box(0.3, 0.4, 0.5, 0.7)
+    chances = [Region((box,)).cover((10, 10)) + 0.02 for box in (WHOLE, plate, plum)]
+    grounding = np.repeat([each**8 / (each**8).sum() for each in chances], [2, 3, 3], 0)
+    attention = np.tile(chances[2] / chances[2].sum(), (8, 1, 1))
+    made = caption(
+        photo,
+        ["a", "photo", "of", "a", "plate", "with", "a", "plum"],
+        grounding=grounding,
+        boxes=[*[None] * 4, plate, None, None, plum],
+        _language=ENGLISH,
+        **more,
+    )
+    return replace(made, attention=attention)

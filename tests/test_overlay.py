@@ -2,14 +2,19 @@ import io
 
 import numpy as np
 import pytest
-from made_up import BOX, REGION, caption, dragon
+from made_up import BOX, REGION, caption, discs, dragon
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
 from PIL import Image, ImageSequence
 
 from captioner.errors import UsageError
 from captioner.outputs.overlays import OverlayFolder
 from captioner.visual.animation import WORD_MS, animation
+from captioner.visual.edges import Edges
 from captioner.visual.figures import save_figure
-from captioner.visual.overlay import FAINT, spotlight
+from captioner.visual.light import spotlight
+from captioner.visual.painting import EDGE, FAINT, HEAT, painted
+from captioner.visual.pointing import places
 from captioner.visual.scene import Scene, View, things
 
 
@@ -79,6 +84,63 @@ def test_an_overlay_shows_grounding_unless_asked_and_says_which():
         dragon().overlay(show="both")
 
 
+def test_grounding_takes_the_things_shape_and_attention_is_only_smoothed():
+    result = discs()
+    red, _, blue = np.asarray(result.image).transpose(2, 0, 1)
+    lights = Scene.of(result, View()).lights(result.image, result.image.size)
+    for word, thing in (4, (red > 150) | (blue > 150)), (7, blue > 150):
+        cut = lights[word] > EDGE
+        assert (cut & thing).sum() / (cut | thing).sum() > 0.9  # its box would have 0.79
+    assert lights[1].min() == pytest.approx(1)  # "photo"
+    raw = Scene.of(result, View("attention")).lights(result.image, (45, 30))
+    np.testing.assert_array_equal(raw[7], spotlight(result.attention[7], (45, 30)))
+
+
+def test_light_stays_out_of_cells_that_have_no_weight():
+    weights = np.zeros((4, 4))
+    weights[:, :2] = 1 / 8
+    light = Edges(Image.new("RGB", (64, 64))).follow(weights)
+    assert light[:, 64:].max() == 0 and light[:, :32].min() > EDGE
+
+
+def test_pointing_names_things_first_and_the_smaller_of_two():
+    result = discs()
+    found = places(result, Edges(result.image))
+    named = [[p.name for p in found if p.cells[cell]] for cell in [(5, 4), (3, 2), (1, 1), (5, 8)]]
+    assert named == [["plum", "plate"], ["plate"], ["plate"], ["photo"]]
+
+
+def test_a_heatmap_has_matplotlibs_uniform_colours_and_a_scale():
+    levels = np.linspace(0, 1, 50)
+    colours = painted(np.zeros((1, 50, 3)), levels[None], "heatmap")[0]
+    assert np.abs(colours - 255 * HEAT * colormaps["inferno"](0.9 * levels)[:, :3]).max() < 4
+    *_, dog, bar = caption().overlay(style="heatmap").axes
+    assert [text.get_text() for text in bar.texts] == ["least", "most"]
+    assert lit(dog) == [[1, 3]]
+
+
+def test_a_summary_tints_each_thing_in_the_colour_of_its_word():
+    figure = discs().overlay(layout="summary")
+    (axes,) = figure.axes
+
+    def plates(texts):
+        boxed = (text for text in texts if text.get_bbox_patch())
+        return {text.get_text(): to_hex(text.get_bbox_patch().get_facecolor()) for text in boxed}
+
+    assert plates(figure.texts) == plates(axes.texts) == {"plate": "#ffb02e", "plum": "#4cc3ff"}
+    picture = Image.fromarray(axes.images[0].get_array()).resize((10, 10), Image.Resampling.BOX)
+    plate, plum, ground = (picture.getpixel(place) for place in [(2, 3), (4, 5), (8, 5)])
+    assert plate[0] > 150 > plate[2] and plum[2] > 150 > plum[0] and max(ground) < 80
+
+
+@pytest.mark.parametrize("size", [(1, 1), (6000, 5), (5, 6000)])
+def test_a_summary_takes_any_shape_and_keeps_its_words_on_the_page(size):
+    figure = dragon(image=Image.new("RGB", size), region=REGION).overlay(layout="summary")
+    assert "zebra (absent)" in [text.get_text() for text in figure.texts]
+    extents = [text.get_window_extent() for text in figure.texts]
+    assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in extents)
+
+
 def test_the_raw_attention_needs_no_grounding():
     assert Scene.of(caption(grounding=None, boxes=None, absent=None), View("attention")).panels
 
@@ -89,7 +151,7 @@ def test_boxes_are_drawn_once_each_and_the_region_in_every_panel():
     assert [*map(rectangles, figure.axes)] == [both, [REGION], both, both, [REGION], [REGION]]
     assert [text.get_text() for text in figure.axes[0].texts] == ["komodo dragon"]
     assert things(["man", "a", "man", "or", "surfer"], [BOX, None] * 2 + [BOX]) == [
-        ("man, surfer", BOX, 0)
+        ("man, surfer", BOX, [0, 2, 4], 0)
     ]
 
 
@@ -127,7 +189,9 @@ def test_a_gif_lights_each_words_place_and_the_word_in_turn():
 def test_a_gif_takes_any_shape_and_wraps_a_long_caption(size):
     def height(words):
         result = caption(words=words, boxes=[BOX] * len(words), region=REGION)
-        data = animation(Image.new("RGB", size), Scene.of(result, View(boxes=True)))
+        data = animation(
+            Image.new("RGB", size), Scene.of(result, View(boxes=True, style="heatmap"))
+        )
         return Image.open(io.BytesIO(data)).height
 
     assert height(["long" * 8] * 2) > height(["dog"])

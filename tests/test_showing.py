@@ -40,10 +40,14 @@ def test_text_and_csv_compute_no_grounding(cli, call, tmp_path, monkeypatch):
 
 def test_the_flags_reach_the_overlay_and_the_page(cli, call, tmp_path):
     call += ["--overlay", tmp_path, "--overlay-format", "svg", "--html", tmp_path / "a.html"]
+    call += ["--map-style", "heatmap"]
     assert cli(*call, "--show", "attention", "--draw-boxes", "--region", "0,0,0.5,0.5")[0] == 0
     svg, page = ((tmp_path / name).read_text() for name in ("a.svg", "a.html"))
-    assert "Attention: where" in svg and "dashed region" in svg
-    assert '{"show":"attention","boxes":true}' in page and '"region":[0.0,0.0,0.5,0.5]' in page
+    assert "Attention: where" in svg and "dashed region" in svg and ">most<" in svg
+    assert '{"show":"attention","boxes":true,"style":"heatmap",' in page
+    assert '"region":[0.0,0.0,0.5,0.5]' in page
+    assert cli(*call[:-4], "--overlay-layout", "summary")[0] == 0
+    assert (tmp_path / "a.svg").read_text().count("<image") == 1
 
 
 def test_a_job_resumes_only_with_its_own_region(cli, call, tmp_path):
@@ -63,6 +67,9 @@ def test_a_job_resumes_only_with_its_own_region(cli, call, tmp_path):
         ("--region 0,0,1,1 --text dog", "takes no --region"),
         ("--show attention", "--show goes with --overlay"),
         ("--show both --overlay out", "grounding"),
+        ("--map-style heatmap", "--map-style goes with --overlay"),
+        ("--overlay-layout summary --html a.html", "--overlay-layout goes with --overlay"),
+        ("--overlay out --overlay-layout summary --map-style heatmap", "cannot be a heatmap"),
         ("--draw-boxes --json", "--draw-boxes goes with --overlay"),
     ],
 )

@@ -3,6 +3,7 @@
 import argparse
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -40,7 +41,7 @@ def writers_for(
 
         def draw(image: str, result: "Caption | str", _: SidecarText) -> None:
             assert not isinstance(result, str)
-            log.info("drew %s", folder.save(result.overlay(view.show, view.boxes), image))
+            log.info("drew %s", folder.save(result.overlay(**asdict(view)), image))
 
         writers[f"{folder.suffix} in {args.overlay}"] = draw
     if args.animate:

@@ -77,15 +77,24 @@ class Caption(Result, _OfPhoto):
         others = [replace(other, _frame=frame) for other in self.alternatives]
         return replace(self, _frame=frame, alternatives=others)
 
-    def overlay(self, show: str = "grounding", boxes: bool = False) -> "Figure":
+    def overlay(
+        self,
+        show: str = "grounding",
+        boxes: bool = False,
+        style: str = "light",
+        layout: str = "words",
+    ) -> "Figure":
         """The photo, then one panel per word, with its "grounding" or its raw "attention".
 
+        The `style` may be "heatmap". The `layout` "summary" is one photo, with each thing tinted.
         A path is read again, so it must still be there.
         """
-        from captioner.visual.overlay import overlay  # matplotlib is slow to import
+        from captioner.visual import overlay, summary  # matplotlib is slow to import
 
-        scene = Scene.of(self, View(show, boxes))
-        return overlay(load_photo(self.image, DRAWN_PIXELS), scene)
+        scene = Scene.of(self, View(show, boxes, style, layout))
+        if layout == "summary":
+            return summary.summary(load_photo(self.image, summary.PIXELS), scene)
+        return overlay.overlay(load_photo(self.image, DRAWN_PIXELS), scene)
 
     def _repr_html_(self) -> str:
         """A notebook shows the viewer. Like `overlay`, it reads a path again."""

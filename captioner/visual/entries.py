@@ -14,18 +14,21 @@ from PIL import Image
 
 from captioner.photos.loading import Source, load_photo
 from captioner.search.result import Result
-from captioner.visual.scene import Corners, Grounded, things
+from captioner.visual.edges import Edges
+from captioner.visual.pointing import places
+from captioner.visual.scene import Corners, Grounded, Scene, View, things
 from captioner.words.splitting import as_sentence, join_sentence
 
 PHOTO_PIXELS = 1024  # the longer side
 QUALITY, BYTES_A_PIXEL = 70, 0.1
+LIGHT_QUALITY = 60  # about 500 bytes a light
 _STOPPED = re.compile(r"[.!?…。！？]\W*$")
 
 Entry = dict[str, Any]
 
 
 class _Maps:
-    """An entry's maps. Beams that begin alike have the same ones, which are stored once."""
+    """An entry's attention. Beams that begin alike have the same ones, which are stored once."""
 
     def __init__(self) -> None:
         self._numbers: dict[bytes, int] = {}
@@ -39,6 +42,22 @@ class _Maps:
         return base64.b64encode(b"".join(self._numbers)).decode()
 
 
+class _Lights:
+    """An entry's grounding, shaped by its photo's edges. Each light is a small grey picture."""
+
+    def __init__(self, photo: Image.Image) -> None:
+        self.edges = Edges(photo)
+        self._numbers: dict[bytes, int] = {}
+        self.pictures: list[str] = []
+
+    def add(self, weights: np.ndarray) -> int:
+        number = self._numbers.setdefault(weights.tobytes(), len(self._numbers))
+        if number == len(self.pictures):
+            grey = Image.fromarray(np.rint(255 * self.edges.follow(weights)).astype(np.uint8))
+            self.pictures.append(data_url("webp", _encoded(grey, LIGHT_QUALITY)))
+        return number
+
+
 def photo_entry(
     name: str,
     image: Source,
@@ -49,10 +68,10 @@ def photo_entry(
 ) -> Entry:
     """The upright photo and its captions, best first. `text` is the first as it was typed."""
     photo, (_, rows, columns) = load_photo(image, pixels), result.attention.shape
-    maps = _Maps()
+    maps, lights = _Maps(), _Lights(photo)
     beams = [
         _pack(beam, maps, text if beam is result else None, sentence)
-        | _pack_places(cast(Grounded, beam), maps)
+        | _pack_places(cast(Grounded, beam), lights)
         for beam in (result, *result.alternatives)
     ]
     return {
@@ -63,6 +82,7 @@ def photo_entry(
         "region": _corners(cast(Grounded, result).region),
         "beams": beams,
         "maps": maps.packed(),
+        "lights": lights.pictures,
     }
 
 
@@ -92,11 +112,15 @@ def _webp(photo: Image.Image, pixels: int) -> bytes:
     photo, share = photo.copy(), BYTES_A_PIXEL * pixels**2
     while True:
         photo.thumbnail((pixels, pixels), Image.Resampling.LANCZOS)
-        file = io.BytesIO()
-        photo.save(file, "WEBP", quality=QUALITY)  # without its metadata, such as where it was
-        if file.tell() <= share:
-            return file.getvalue()
-        pixels = int(0.95 * max(photo.size) * math.sqrt(share / file.tell()))
+        if len(content := _encoded(photo, QUALITY)) <= share:
+            return content
+        pixels = int(0.95 * max(photo.size) * math.sqrt(share / len(content)))
+
+
+def _encoded(picture: Image.Image, quality: int) -> bytes:
+    """Without its metadata, such as where it was taken."""
+    picture.save(file := io.BytesIO(), "WEBP", quality=quality)
+    return file.getvalue()
 
 
 def _pack(beam: Result, maps: _Maps, typed: str | None = None, sentence: bool = False) -> Entry:
@@ -124,19 +148,30 @@ def _pack(beam: Result, maps: _Maps, typed: str | None = None, sentence: bool = 
     }
 
 
-def _pack_places(beam: Grounded, maps: _Maps) -> Entry:
+def _pack_places(beam: Grounded, lights: _Lights) -> Entry:
     """What a caption has and a translation lacks."""
     return {
-        "grounding": maps.add(beam.grounding),
+        "grounding": [
+            None if panel.weights is None else lights.add(panel.weights)
+            for panel in Scene.of(beam, View()).panels
+        ],
+        "places": [
+            {
+                "name": name,
+                "words": words,
+                "cells": base64.b64encode(np.packbits(cells).tobytes()).decode(),
+            }
+            for name, words, cells in places(beam, lights.edges)
+        ],
         "absent": [i for i, missing in enumerate(beam.absent) if missing],
         "things": [
             {
                 "name": name,
                 "box": _corners(box),
                 "line": line,
-                "words": [i for i, place in enumerate(beam.boxes) if place == box],
+                "words": words,
             }
-            for name, box, line in things(beam.words, beam.boxes)
+            for name, box, words, line in things(beam.words, beam.boxes)
         ],
     }
 

@@ -10,7 +10,16 @@ from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 from PIL import Image
 
-from captioner.visual.figures import text_style
+from captioner.visual.figures import INK, bare_axes, text_style
+from captioner.visual.painting import (
+    BOX_COLOUR,
+    EDGE,
+    EDGE_COLOUR,
+    SCALE_ENDS,
+    is_outlined,
+    painted,
+    scale,
+)
 from captioner.visual.scene import Corners, Scene, Thing
 
 DPI = 150
@@ -20,18 +29,13 @@ NARROWEST_CELL = 1.2  # leaves room for the word under a very tall photo
 ROW_WIDTH = 11.0
 GAP, LABEL, TITLE_LINE, CHARACTER = 0.07, 0.32, 0.28, 0.125
 LEGEND_LINE, LEGEND_CHARACTER = 0.19, 0.08
-SHADE, GLOW = (14, 17, 28), (255, 244, 200)
-BLUR, COARSE = 0.65, 7  # cells. A finer grid gets more, or its single cells would show as specks
-EDGE = 0.65  # a line runs round what is lit more than this
-SURE = 0.25  # a map gets full contrast once this share of its weight lies above the even level
-FAINT = 0.25  # a map with nothing darker than this is too even for a line
-UNKNOWN_COLOUR, EDGE_COLOUR, BOX_COLOUR = "#b3261e", "#ffd23f", "#56d8ff"
+SCALE_WIDTH, SCALE_HEIGHT = 1.8, 0.11
+UNKNOWN_COLOUR = "#b3261e"
 NO_PLACE = {"absent": "Not found\nin the photo", "unknown": "Not a word that\nthe model knows"}
 
 
 def overlay(photo: Image.Image, scene: Scene) -> Figure:
-    scale = min(math.sqrt(PANEL_AREA / math.prod(photo.size)), LONGEST_SIDE / max(photo.size))
-    width, height = photo.width * scale, photo.height * scale
+    width, height = inches(photo, PANEL_AREA, LONGEST_SIDE)
     # Twice the PNG's resolution, so that a PDF or SVG prints sharply.
     size = (math.ceil(2 * DPI * width), math.ceil(2 * DPI * height))
     pixels = np.asarray(photo.resize(size, Image.Resampling.LANCZOS))
@@ -43,7 +47,8 @@ def overlay(photo: Image.Image, scene: Scene) -> Figure:
     lines = textwrap.wrap(scene.title, int(page_width / CHARACTER))
     legend = textwrap.wrap(scene.legend, int(page_width / LEGEND_CHARACTER))
     top = len(lines) * TITLE_LINE + 3 * GAP
-    page_height = top + rows * (height + LABEL) + len(legend) * LEGEND_LINE + 2 * GAP
+    has_scale, foot = scene.view.style == "heatmap", len(legend) * LEGEND_LINE + 2 * GAP
+    page_height = top + rows * (height + LABEL) + has_scale * (SCALE_HEIGHT + 2 * GAP) + foot
 
     figure = Figure((page_width, page_height), dpi=DPI, facecolor="white")
     style = text_style()
@@ -54,47 +59,53 @@ def overlay(photo: Image.Image, scene: Scene) -> Figure:
         row, column = divmod(index, columns)
         left = column * cell + (cell + GAP - width) / 2
         bottom = page_height - top - row * (height + LABEL) - height
-        box = (left / page_width, bottom / page_height, width / page_width, height / page_height)
-        return figure.add_axes(box, frameon=False, xticks=[], yticks=[])
+        return bare_axes(figure, left, bottom, width, height)
 
-    _show(panel(0), pixels)
+    show(panel(0), pixels)
     for thing in scene.things:
         _draw_thing(figure.axes[0], thing)
-    for i, word in enumerate(scene.panels, 1):
+    for i, (word, light) in enumerate(zip(scene.panels, scene.lights(photo, size), strict=True), 1):
         axes = panel(i)
-        if word.weights is None:
-            _draw_no_place(axes, pixels, NO_PLACE[word.mark] if min(width, height) > 1 else "")
-        else:
-            draw_map(axes, pixels, word.weights)
+        draw_map(axes, pixels, light, scene.view.style)
+        if word.weights is None and min(width, height) > 1:
+            axes.text(
+                0.5, 0.5, NO_PLACE[word.mark], ha="center", va="center", size=9, color="white"
+            )
         if word.box:
-            _draw_box(axes, word.box, BOX_COLOUR)
+            draw_box(axes, word.box, BOX_COLOUR)
         axes.set_xlabel(word.label, size=12, labelpad=3, **style)
         if word.mark:
             axes.xaxis.label.set_color(UNKNOWN_COLOUR)
     if scene.region:
         for axes in figure.axes:
-            _draw_box(axes, scene.region, "white", "--")
+            draw_box(axes, scene.region, "white", "--")
+    if has_scale:
+        bar = min(SCALE_WIDTH, page_width / 3)
+        axes = bare_axes(figure, (page_width - bar) / 2, foot + GAP, bar, SCALE_HEIGHT)
+        _draw_scale(axes, scene.view.style)
     return figure
 
 
-def draw_map(axes: Axes, pixels: np.ndarray, weights: np.ndarray) -> None:
-    """The photo, lit and outlined by one word's weights."""
-    size = pixels.shape[1], pixels.shape[0]
-    light = spotlight(weights, size)
-    _show(axes, illuminate(pixels, light))
-    if _is_one_cell(weights):
-        axes.add_patch(_outline(weights))
-    elif light.min() < FAINT and min(size) > 1:
-        x, y = np.linspace(0, 1, size[0]), np.linspace(0, 1, size[1])
-        axes.contour(x, y, light, [EDGE], colors=EDGE_COLOUR, linewidths=0.9)
+def inches(photo: Image.Image, area: float, longest: float) -> tuple[float, float]:
+    """The width and the height at which to draw it."""
+    per_pixel = min(math.sqrt(area / math.prod(photo.size)), longest / max(photo.size))
+    return photo.width * per_pixel, photo.height * per_pixel
 
 
-def _draw_no_place(axes: Axes, pixels: np.ndarray, why: str) -> None:
-    _show(axes, illuminate(pixels, np.zeros(pixels.shape[:2])))
-    axes.text(0.5, 0.5, why, ha="center", va="center", size=9, color="white")
+def draw_map(axes: Axes, pixels: np.ndarray, light: np.ndarray, style: str = "light") -> None:
+    """The outline is a path, and so stays sharp in a PDF."""
+    show(axes, painted(pixels, light, style))
+    if is_outlined(light, style):
+        draw_outline(axes, light, EDGE_COLOUR, 0.9)
 
 
-def _draw_box(axes: Axes, box: Corners, colour: str, dashes: str = "-") -> None:
+def draw_outline(axes: Axes, light: np.ndarray, colour: str, points: float) -> None:
+    if min(light.shape) > 1 and light.min() < EDGE < light.max():
+        y, x = ((np.arange(side) + 0.5) / side for side in light.shape)
+        axes.contour(x, y, light, [EDGE], colors=colour, linewidths=points)
+
+
+def draw_box(axes: Axes, box: Corners, colour: str, dashes: str = "-") -> None:
     """Over a dark line, so that it shows on any photo."""
     left, top, right, bottom = box
     line = Rectangle((left, top), right - left, bottom - top, fill=False, clip_on=False)
@@ -108,7 +119,7 @@ def _draw_box(axes: Axes, box: Corners, colour: str, dashes: str = "-") -> None:
 
 def _draw_thing(axes: Axes, thing: Thing) -> None:
     """Its name is in the top corner from which there is more room to run."""
-    _draw_box(axes, thing.box, BOX_COLOUR)
+    draw_box(axes, thing.box, BOX_COLOUR)
     left, top, right, _ = thing.box
     x, side, step = (left, "left", 1) if left < 0.6 else (right, "right", -1)
     plate = {"facecolor": BOX_COLOUR, "linewidth": 0, "pad": 1}
@@ -126,45 +137,13 @@ def _draw_thing(axes: Axes, thing: Thing) -> None:
     )
 
 
-def _show(axes: Axes, picture: np.ndarray) -> None:
+def show(axes: Axes, picture: np.ndarray) -> None:
     axes.imshow(picture, extent=(0, 1, 1, 0), aspect="auto", interpolation="none")
 
 
-def spotlight(weights: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """A map at the photo's (width, height), from 1 at its peak down to 0 at its least.
-
-    A nearly even map is not stretched so far: it stays lit all over.
-    """
-    rows, columns = weights.shape
-    blur = 0 if _is_one_cell(weights) else BLUR * math.sqrt(max(1, max(rows, columns) / COARSE))
-    values = _spread(size[1], rows, blur) @ weights @ _spread(size[0], columns, blur).T
-    contrast = min(1, np.maximum(weights - weights.mean(), 0).sum() / SURE)
-    return 1 - contrast * (values.max() - values) / max(np.ptp(values), 1e-9)
-
-
-def illuminate(pixels: np.ndarray, light: np.ndarray) -> np.ndarray:
-    """Dim and grey against bright and coloured: that reads on a black dog as well as on snow."""
-    dark = 0.3 * pixels.mean(2, keepdims=True) + SHADE
-    lit = 0.9 * pixels + 0.1 * np.array(GLOW)
-    return (dark + light[..., None] * (lit - dark)).astype(np.uint8)
-
-
-def _spread(pixels: int, cells: int, blur: float) -> np.ndarray:
-    """Each pixel's share of each cell along one axis: a Gaussian, or its own cell alone."""
-    # Level beyond the outermost centres, where one cell alone would outshine its equals inside.
-    centres = ((np.arange(pixels) + 0.5) * cells / pixels).clip(0.5, cells - 0.5)
-    if not blur:
-        return np.eye(cells)[centres.astype(int)]
-    shares = np.exp(-0.5 * ((centres[:, None] - np.arange(cells) - 0.5) / blur) ** 2)
-    return shares / shares.sum(1, keepdims=True)
-
-
-def _is_one_cell(weights: np.ndarray) -> bool:
-    return bool(np.count_nonzero(weights) == 1)
-
-
-def _outline(weights: np.ndarray) -> Rectangle:
-    rows, columns = weights.shape
-    row, column = divmod(int(weights.argmax()), columns)
-    corner = (column / columns, row / rows)
-    return Rectangle(corner, 1 / columns, 1 / rows, fill=False, color=EDGE_COLOUR, clip_on=False)
+def _draw_scale(axes: Axes, style: str) -> None:
+    show(axes, scale(style, 256)[None])
+    for x, side, step, end in zip((0, 1), ("right", "left"), (-4, 4), SCALE_ENDS, strict=True):
+        axes.annotate(
+            end, (x, 0.5), (step, 0), textcoords="offset points", ha=side, va="center", color=INK
+        )

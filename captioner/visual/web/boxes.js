@@ -2,8 +2,6 @@
 // Each is [left, top, right, bottom], in shares of the photo.
 "use strict";
 
-const BOX_COLOUR = "#56d8ff";
-
 function rectangle(className, [left, top, right, bottom], ...children) {
   return styled(make("span", { className }, ...children), { left, top, right, bottom });
 }
@@ -17,13 +15,4 @@ function thingsShown(beam, word) {
 function namedBox({ name, box, line }, _, all) {
   const label = styled(make("bdi", {}, name), { line: all.length > 1 ? line : 0 });
   return rectangle(box[0] < 0.6 ? "box" : "box late", box, label);
-}
-
-/** For a saved map, which the style sheet does not reach. */
-function strokeBox(canvas, [left, top, right, bottom], colour, dashes = []) {
-  const context = canvas.getContext("2d"), { width, height } = canvas;
-  for (const [strokeStyle, lineWidth, dash] of [["#000a", 5, []], [colour, 3, dashes]]) {
-    Object.assign(context, { strokeStyle, lineWidth }).setLineDash(dash);
-    context.strokeRect(left * width, top * height, (right - left) * width, (bottom - top) * height);
-  }
 }

@@ -29,7 +29,9 @@ function photoStage(entry, point) {
   const marks = make("div", { className: "path", ariaHidden: true });
   const cursor = make("div", { className: "cursor", hidden: true });
   const boxes = make("div", { className: "boxes", ariaHidden: true });
-  const element = make("div", { className: "photo", tabIndex: 0 }, image, layers, boxes, marks, cursor);
+  const lights = entry.lights.map((src) => make("img", { src })), scale = heatScale();
+  const parts = [image, layers, boxes, marks, scale, cursor];
+  const element = make("div", { className: "photo", tabIndex: 0 }, ...parts);
   element.role = "application"; // so that a screen reader passes the arrow keys on
   element.ariaLabel = `${image.alt}. The arrow keys point at places in the photo.`;
   styled(element, { ratio: entry.size[0] / entry.size[1], columns, rows });
@@ -58,18 +60,28 @@ function photoStage(entry, point) {
 
   // A small region lies in one cell, whatever the model.
   const hasPath = (beam) => shown.show === "attention" && !entry.region && beam.maps.every(isOneCell);
-  const lit = (weights) => illuminate(image, spotlight(weights, entry.grid, size), size);
 
-  /** One word's picture with its rectangles, as it is saved. */
-  function picture(beam, word) {
-    const canvas = lit(beam.maps[word]);
-    for (const { box } of thingsShown(beam, word)) strokeBox(canvas, box, BOX_COLOUR);
-    if (entry.region) strokeBox(canvas, entry.region, "#fff", [12, 8]);
-    return canvas;
+  function lit(beam, word) {
+    const light = shown.show === "grounding"
+      ? shapedLight(lights[beam.grounding[word]], size)
+      : spotlight(beam.maps[word], entry.grid, size);
+    return painted(image, light, size, shown.style);
   }
 
+  /** One word's picture with its marks, as it is saved. */
+  function picture(beam, word) {
+    show(beam, word);
+    return withMarks(lit(beam, word), element);
+  }
+
+  let again; // shows the latest word, once the pictures that it needs have loaded
+  for (const each of [image, ...lights]) each.onload = () => again?.();
+
   function show(beam, word) {
-    if (!image.complete) return void (image.onload = () => show(beam, word));
+    const ready = [image, ...lights].every(({ complete }) => complete);
+    again = ready ? null : () => show(beam, word);
+    if (!ready) return;
+    scale.hidden = word === null || shown.style !== "heatmap";
     marks.replaceChildren(...(hasPath(beam) ? path(beam.maps, word, entry.grid) : []));
     const region = entry.region ? rectangle("region", entry.region) : "";
     boxes.replaceChildren(region, ...thingsShown(beam, word).map(namedBox));
@@ -77,7 +89,7 @@ function photoStage(entry, point) {
     if (word === null) return;
     // The new map fades in over the last.
     while (layers.children.length > 1) layers.firstChild.remove();
-    layers.append(lit(beam.maps[word]));
+    layers.append(lit(beam, word));
   }
 
   return {
