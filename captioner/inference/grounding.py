@@ -75,9 +75,8 @@ def asked(
         weights, box = np.exp(scores - scores.max()), as_box(corners) if thing else None
         sure = last < opening or word_bank.words[word_bank.singular(number)] in tags
         missed = thing and not (found[host] or sure)
-        rows += [(weights / weights.sum(), box, missed, places[-1] < opening or whole[last])] * len(
-            places
-        )
+        of_the_scene = places[-1] < opening or whole[last]
+        rows += [(weights / weights.sum(), box, missed, of_the_scene)] * len(places)
     maps, boxes, missing, everywhere = zip(*rows, strict=True)
     grounding = Grounding(np.stack(maps), [*boxes], [*missing])
     return grounding.blanked(missing).blanked(everywhere).blanked(text.unknown)
@@ -94,7 +93,7 @@ def _hosts(
     The grounder reads no further than the word that it is asked about, so it could only guess at
     "red". A noun that it finds keeps its own map, as "train" does in "a train station".
     """
-    language, own = word_bank.language, list[int]()
+    language, hosts = word_bank.language, list[int]()
     in_phrase = False  # of the thing that comes next
     for i, (_, number) in reversed([*enumerate(entries)]):
         word = word_bank.words[number]
@@ -103,9 +102,9 @@ def _hosts(
         if word in language.function_words:
             in_phrase = False
         elif things[i] or is_seen or language.is_action(word) or not in_phrase:
-            own.insert(0, i)
+            hosts.insert(0, i)
             in_phrase = things[i] or is_seen or is_setting
-    return [next((j for j in own if j >= i), max(own, default=i)) for i in range(len(entries))]
+    return [next((j for j in hosts if j >= i), max(hosts, default=i)) for i in range(len(entries))]
 
 
 def log_likelihood(logits: np.ndarray) -> np.ndarray:
