@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from captioner.prefetch import streamed
 from captioner.search.result import Said, by_word
 from captioner.search.steering import Steering
 from captioner.words.template import Template
+from captioner.words.tokenizers import Tokenized
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -64,8 +65,8 @@ class Captioner(Trained):
     ) -> "Captioner":
         """Open a bundled model by name, a checkpoint, a run's folder, or an exported file.
 
-        The default is `best`. `fast` runs the encoder on the CPU in int8. Unless it is given, a CPU
-        does so for a model that was trained that way, as `best` was.
+        The default is `best`. With `fast=True` the encoder does less work, in int8 on the CPU, and
+        with `fast=False` it keeps its full precision. Otherwise it runs as it did in training.
         """
         name = checkpoint or DEFAULT
         return cls(load_model(name, device=device, encoder_weights=encoder_weights, fast=fast))
@@ -175,7 +176,7 @@ class Captioner(Trained):
         features = self._encode([photo])
         said = self._model.follow(features, words, search.location, steering)
         (impression,) = self._model.impressions(features)
-        return self._result(photo, features, [said], steering, impression).templated(frame)
+        return self._result(photo, features, [said], steering, impression, text).templated(frame)
 
     def forward(
         self,
@@ -253,15 +254,27 @@ class Captioner(Trained):
         best: Sequence[Said],
         steering: Steering,
         impression: Impression,
+        typed: str | None = None,
     ) -> Caption:
         image, region, model = photo.image, photo.region, self._model
         expected = steering.expected(impression.shares, model.config.search.discreet)
         recall = self._recent.keep(features, lambda: self._encode([self._load(image, region)]))
         writing = read(photo.page) if photo.page else None
 
+        def items(text: Tokenized) -> list[Tokenized]:
+            """Taken whole, "cup, spoon" would be one thing, as "cup holder" is."""
+            return text.items(typed) if typed else [text]
+
         def ground(said: Said) -> Grounding:
-            (grounding,) = model.ground_one(recall(), [said.text], [said.hypothesis.maps])
+            parts = items(said.text)
+            found = model.ground_one(recall(), parts, [said.hypothesis.maps] * len(parts))
+            maps, *fields = zip(*found, strict=True)
+            grounding = Grounding(np.concatenate(maps), *([*chain(*field)] for field in fields))
             return grounding.within(region) if region else grounding
+
+        def things(text: Tokenized) -> list[str] | None:
+            named = [model.things(item.words) for item in items(text)]
+            return None if None in named else [name for names in named for name in names or ()]
 
         def caption(said: Said) -> Caption:
             hypothesis, text = said
@@ -274,7 +287,7 @@ class Captioner(Trained):
                 kind=impression.kind,
                 _language=model.language,
                 _expected=expected,
-                _things=model.things(text.words),
+                _things=things(text),
                 _ground=Later(partial(ground, said)),
             )
             return described if writing is None else quoted(described, writing, steering)

@@ -21,6 +21,7 @@ _RUN = rf"(?:(?!{_UNSPACED})[\p{{L}}\p{{N}}][\p{{M}}\u200c\u200d]*)+"
 _WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|{_RUN}(?:(?:['’-]|(?<=\d)[.,:](?=\d)){_RUN})*")
 # Flickr's captions come with clitics split off: "a dog 's mouth".
 _BEFORE_CLITIC = regex.compile(r"(?<=\w) (?=(?:['’](?:s|re|m|ll|ve|d)|n['’]t)\b)", regex.I)
+_BETWEEN_ITEMS = regex.compile(r"(?<!\d),|,(?!\d)|[;，；、،]")  # "1,000" is one word
 _BETWEEN_UNSPACED = regex.compile(rf"(?<={_UNSPACED}\p{{M}}*) (?={_UNSPACED})")
 
 # These rules cut ordinary text and text that Moses has tokenised in the same way.
@@ -36,6 +37,11 @@ _QUOTED = regex.compile(r'" (.*?) "')
 def split_words(text: str) -> list[str]:
     """A caption's words as they were written, without punctuation."""
     return _WORD.findall(_BEFORE_CLITIC.sub("", unicodedata.normalize("NFC", text)))
+
+
+def split_list(text: str) -> list[str]:
+    """The parts that commas or semicolons keep apart, as in "cup, spoon"."""
+    return [item.strip() for item in _BETWEEN_ITEMS.split(text) if item.strip()]
 
 
 def join_words(words: Iterable[str]) -> str:
@@ -65,6 +71,11 @@ def folded_words(text: str) -> list[str]:
 def space_out(text: str) -> str:
     """Put spaces round each character of an unspaced script, for metrics that count words."""
     return regex.sub(rf"{_UNSPACED}\p{{M}}*", r" \g<0> ", text)
+
+
+def one_line(text: str) -> str:
+    """Line breaks and control characters become single spaces. A no-break space stays."""
+    return regex.sub(r"[\p{Cc}\p{Zl}\p{Zp} ]+", " ", text).strip()
 
 
 def has_words(text: str) -> bool:

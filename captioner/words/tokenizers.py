@@ -9,7 +9,14 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from captioner.words.splitting import fold, join_sentence, join_words, split_sentence, split_words
+from captioner.words.splitting import (
+    fold,
+    join_sentence,
+    join_words,
+    split_list,
+    split_sentence,
+    split_words,
+)
 
 END, START, UNKNOWN = 0, 1, 2
 PADDING = START  # which no source sentence holds
@@ -33,6 +40,12 @@ class Tokenized(NamedTuple):
     def by_word(self, values: np.ndarray) -> np.ndarray:
         """The mean over each word's tokens: (tokens, ...) to (words, ...)."""
         return np.stack([values[span.start : span.stop].mean(0) for span in self.spans])
+
+    def items(self, typed: str) -> list["Tokenized"]:
+        """Cut where the `typed` caption has its commas. Each part keeps all of the tokens."""
+        lengths = filter(None, (len(split_words(item)) for item in split_list(typed)))
+        cuts = (slice(span.start, span.stop) for span in _spans(lengths))
+        return [Tokenized(self.words[cut], self.tokens, self.spans[cut]) for cut in cuts]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """A picture on a page: whether it has alt text, and how a caption is written into it."""
 
 import re
-import unicodedata
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Literal
 from urllib.parse import unquote
 
 from captioner.photos.finding import SUFFIXES
+from captioner.words.splitting import one_line
 
 Syntax = Literal["html", "html in markdown", "markdown", "shortcode"]
 
@@ -60,11 +60,6 @@ class Picture:
 
 def _reference(character: str) -> str:
     return _NAMED.get(character, f"&#{ord(character)};")
-
-
-def one_line(caption: str) -> str:
-    spaced = "".join(" " if unicodedata.category(c) in ("Cc", "Zl", "Zp") else c for c in caption)
-    return re.sub(" +", " ", spaced).strip()
 
 
 def is_placeholder(alt: str, addresses: tuple[str, ...]) -> bool:

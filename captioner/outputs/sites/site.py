@@ -9,7 +9,8 @@ from pathlib import Path
 from captioner.errors import CaptionerError, name_all
 from captioner.outputs.sites.addresses import Root, Unreachable
 from captioner.outputs.sites.pages import Page, find_pages
-from captioner.outputs.sites.pictures import Picture, one_line
+from captioner.outputs.sites.pictures import Picture
+from captioner.words.splitting import one_line
 
 log = logging.getLogger(__name__)
 

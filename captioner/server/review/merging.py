@@ -4,7 +4,6 @@ The captions in a copy show how old it is at least. A change to a decision of th
 Any other difference may only be the copy's age, so the record stands, and the other text is kept.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,16 +11,13 @@ from typing import NamedTuple
 from captioner.formats.review import Decision, Record, Step
 from captioner.outputs.rows import name_key
 from captioner.server.review.result import Line
+from captioner.words.splitting import one_line
 
 
 class Merged(NamedTuple):
     records: list[Record]
     steps: list[Step]  # that undo the changes which were taken in
     overruled: int  # how many decisions stand against the copy
-
-
-def one_line(text: str) -> str:
-    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
 
 
 def merged(before: Sequence[Record], lines: Sequence[Line]) -> Merged:

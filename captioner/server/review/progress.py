@@ -21,11 +21,11 @@ from captioner.formats.review import (
     note_path,
     result_path,
 )
-from captioner.server.review.merging import merged, one_line
+from captioner.server.review.merging import merged
 from captioner.server.review.result import ResultFile
 from captioner.server.review.sheet import read_rows
 from captioner.server.review.ties import has_changed, pinned, tied, whereabouts
-from captioner.words.splitting import has_words
+from captioner.words.splitting import has_words, one_line
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +109,11 @@ class Review:
         """Captions that another program saved for this photo, and that did not replace ours."""
         return [*self._record(index).rivals]
 
+    def earlier(self, index: int) -> list[str]:
+        """Every caption that this photo has been accepted with, the first one first."""
+        captions = self._record(index).captions
+        return sorted(captions, key=captions.__getitem__)
+
     def displaced(self, index: int) -> list[str]:
         """The captions of earlier pictures at this photo's path, until it is decided."""
         if self.decision(index) != UNDECIDED:
@@ -135,8 +140,17 @@ class Review:
         self._look(index)
         self._save(place=self.rows[index].name)
 
-    def decide(self, index: int, decision: Decision, shown: Decision | None = None) -> None:
-        """Also moves on to the next undecided photo. `shown` is what its maker saw it replace."""
+    def decide(
+        self,
+        index: int,
+        decision: Decision,
+        shown: Decision | None = None,
+        onward: int | None = None,
+    ) -> None:
+        """Also moves `onward`, or to the next undecided photo.
+
+        `shown` is what its maker saw it replace.
+        """
         decision = _checked(decision)
         self._look(index)
         row, record = self.rows[index], self._record(index)
@@ -148,13 +162,14 @@ class Review:
         if os.path.isfile(row.photo):
             record = pinned(record, row.photo)
         history = [*self._note.history, Step(number, record.decision)]
-        onward = self.undecided_after(index)
+        if onward is None:
+            onward = self.undecided_after(index)
         self._apply(
             number, record.but(rivals=()), decision, history, index if onward is None else onward
         )
 
-    def undo(self, turn: int | None = None) -> None:
-        """`turn` is the last that its maker saw."""
+    def undo(self, turn: int | None = None) -> Decision:
+        """Returns the decision that it takes back. `turn` is the last that its maker saw."""
         self._take_in_result()
         if turn not in (None, self.turn):
             raise ConflictError("the last decision was made elsewhere. Undo again to take it back.")
@@ -163,6 +178,7 @@ class Review:
         number, before = history.pop(self._undoable()[-1])
         record = self._note.records[number]
         self._apply(number, record, before, history, self._index[record.path])
+        return record.decision
 
     def _record(self, index: int) -> Record:
         row = self.rows[index]
