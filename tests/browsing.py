@@ -3,12 +3,16 @@
 Test files import it before pytest loads it as a plugin, hence PYTEST_DONT_REWRITE.
 """
 
+import csv
 import io
 import json
 import shutil
 import threading
+import time
+from contextlib import ExitStack
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
@@ -24,6 +28,7 @@ from captioner import CaptionerError
 from captioner.photos.regions import as_region
 from captioner.visual.entries import photo_entry
 from captioner.visual.page import live_page, page
+from captioner.visual.word_forms import word_forms
 from captioner.words.splitting import split_words
 
 PATIENCE = 120  # seconds
@@ -31,6 +36,7 @@ MARKUP = "</script><!--<img src=x onerror=alert(1)>$data"
 SPECK = Image.new("RGB", (8, 8))
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
 MAX_BYTES = 100_000
+STYLES = {"soft": [], "hard": [], "best": ["everyday", "coco"]}
 
 expect.set_options(timeout=1000 * PATIENCE)
 
@@ -43,40 +49,77 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium)
 
 
+class Tab:
+    """A tab that notes a script's errors, and any request that leaves its page's own server."""
+
+    def __init__(self, browser, device):
+        self.page = browser.new_page(
+            reduced_motion="reduce", permissions=["clipboard-read"], **device
+        )
+        self.home, self.trouble, self.size = "", [], self.page.viewport_size
+        note = self.trouble.append
+        self.page.set_default_timeout(1000 * PATIENCE)
+        self.page.on("request", lambda r: r.url.startswith((self.home, "data:")) or note(r.url))
+        self.page.on("console", lambda m: "Content Security" in m.text and note(m.text))
+        self.page.on("pageerror", note)
+
+    def tidy(self):
+        """For the next test. A new tab would be a new process, which is most of a test's cost."""
+        self.page.unroute_all(behavior="ignoreErrors")
+        self.page.mouse.move(0, 0)
+        self.page.goto("about:blank")
+        self.page.emulate_media(color_scheme="light")
+        self.page.set_viewport_size(self.size)
+        kept = {"origin": self.home, "storageTypes": "local_storage,indexeddb"}
+        devtools(self.page, "Storage.clearDataForOrigin", kept)
+
+
+@pytest.fixture(scope="module")
+def tabs():
+    """By device."""
+    return {}
+
+
 @pytest.fixture
-def visit(browser, tmp_path):
-    """Opens HTML or an address. A script's error, or a request to anywhere else, fails the test."""
-    tabs, trouble = [], []
+def visit(browser, tabs, tmp_path):
+    """Opens HTML or an address, in the device's shared tab unless the test needs one `apart`.
 
-    def open_tab(content, **device):
+    A script's error, or a request to anywhere else, fails the test.
+    """
+    used = []
+
+    def open_tab(content, apart=False, **device):
         url = content if content.startswith("http") else saved(tmp_path, content)
-        tab = browser.new_page(reduced_motion="reduce", permissions=["clipboard-read"], **device)
-        tabs.append(tab)
-        tab.set_default_timeout(1000 * PATIENCE)
-        tab.on("request", lambda r: r.url.startswith((url, "data:")) or trouble.append(r.url))
-        tab.on("console", lambda m: "Content Security" in m.text and trouble.append(m.text))
-        tab.on("pageerror", lambda error: trouble.append(error))
-        tab.goto(url)
-        return tab
+        if apart:
+            stack.callback((tab := Tab(browser, device)).page.close)
+        else:
+            tab = tabs[str(device)] = tabs.get(str(device)) or Tab(browser, device)
+            stack.callback(tab.tidy)
+        used.append(tab)
+        tab.home = url
+        tab.trouble.clear()
+        tab.page.goto(url)
+        return tab.page
 
-    yield open_tab
-    for tab in tabs:
-        tab.close()
-    assert trouble == [], trouble
+    with ExitStack() as stack:
+        yield open_tab
+        assert [fault for tab in used for fault in tab.trouble] == []
 
 
 class StandIn(BaseHTTPRequestHandler):
     """Serves the live page. A photo's caption is "a", the model's name and the file's name."""
 
     def do_GET(self):
-        self.answer(200, live_page(["soft", "hard", "best"], MAX_BYTES))
+        if text := parse_qs(urlsplit(self.path).query, keep_blank_values=True).get("text"):
+            return self.answer(200, json.dumps(word_forms(*text)))
+        self.answer(200, self.server.page)
 
     def do_POST(self):
         photo = self.rfile.read(int(self.headers["Content-Length"]))
         query = parse_qs(urlsplit(self.path).query)
         self.server.queries.append(query)
         (name,), (text,) = query["name"], query.get("text", [None])
-        words = split_words(text or f"a {query['checkpoint'][0]} {name.split('.')[0]}")
+        words = split_words(text or f"a {query['checkpoint'][0]} {Path(name).stem}")
         region = as_region(query["region"][0]) if "region" in query else None
         result = caption(words=words, truncated="max_words" in query, region=region)
         result = replace(result, alternatives=[] if text else [caption(words=["one", "cat"])])
@@ -95,13 +138,20 @@ class StandIn(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def stand_in():
+@pytest.fixture(scope="module")
+def stand_in_server():
     with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
-        server.queries, server.url = [], f"http://127.0.0.1:{server.server_port}/"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        server.url = f"http://127.0.0.1:{server.server_port}/"
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def stand_in(stand_in_server):
+    """It notes the `queries`, and a test may give it another `page`."""
+    stand_in_server.queries, stand_in_server.page = [], live_page(STYLES, MAX_BYTES)
+    return stand_in_server
 
 
 def viewer_entry(result, name, *options, **more):
@@ -144,6 +194,51 @@ def press(tab, *keys):
         tab.keyboard.press(key)
 
 
+def devtools(tab, method, parameters):
+    session = tab.context.new_cdp_session(tab)
+    session.send(method, parameters)
+    session.detach()
+
+
+def centre(locator):
+    box = locator.bounding_box()
+    return {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+
+
+def swipe(tab, start, end):
+    """With a finger, so that the browser itself decides whether it is a scroll."""
+    session = tab.context.new_cdp_session(tab)
+    middle = {axis: (start[axis] + end[axis]) / 2 for axis in "xy"}
+    steps = [("Start", [start]), ("Move", [middle]), ("Move", [end]), ("End", [])]
+    for second, (step, points) in enumerate(steps):  # so slowly that nothing is flung
+        event = {"type": f"touch{step}", "touchPoints": points, "timestamp": time.time() + second}
+        session.send("Input.dispatchTouchEvent", event)
+    session.detach()
+
+
+def scroll_from(tab, locator):
+    start = centre(locator)
+    swipe(tab, start, {"x": start["x"] - 30, "y": start["y"] - 90})
+
+
+def confirming(tab, trigger, agree=True):
+    """Returns the question that a click asks."""
+    asked = []
+
+    def reply(dialog):
+        asked.append(dialog.message)
+        dialog.accept() if agree else dialog.dismiss()
+
+    tab.once("dialog", reply)
+    trigger.click()
+    (question,) = asked
+    return question
+
+
+def kept_items(tab):
+    return tab.evaluate("Object.keys(localStorage)")
+
+
 def clipboard(tab):
     return tab.evaluate("navigator.clipboard.readText()")
 
@@ -155,12 +250,21 @@ def downloaded(tab, trigger):
     return started.value.suggested_filename, started.value.path().read_bytes()
 
 
+def saved_captions(tab):
+    """The rows of the file that has them all."""
+    text = downloaded(tab, tab.locator("#save-all"))[1].decode("utf-8-sig")
+    return [*csv.reader(io.StringIO(text))]
+
+
 def serious_faults(tab):
     """What axe-core finds, in the light theme and then of the dark theme's colours."""
     found = []
+    if not tab.evaluate("'axe' in window"):  # `Axe.run` would load it for every run
+        tab.evaluate(Axe().axe_script)
     for theme, rules in [("light", {}), ("dark", {"runOnly": ["color-contrast"]})]:
         tab.emulate_media(color_scheme=theme)
-        report = Axe().run(tab, options={"resultTypes": ["violations"]} | rules).response
-        serious = [v for v in report["violations"] if v["impact"] in ("serious", "critical")]
+        script = "async options => (await axe.run(options)).violations"
+        violations = tab.evaluate(script, {"resultTypes": ["violations"]} | rules)
+        serious = [v for v in violations if v["impact"] in ("serious", "critical")]
         found += [(theme, v["id"], node["html"]) for v in serious for node in v["nodes"]]
     return found

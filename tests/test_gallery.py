@@ -6,15 +6,19 @@ import numpy as np
 import pytest
 from browsing import (
     MARKUP,
+    PHONE,
     SPECK,
     WHITE,
     button,
     caption,
     cell_colours,
+    centre,
     clipboard,
     page_of,
     png,
     press,
+    saved_captions,
+    scroll_from,
     serious_faults,
     viewer_entry,
     word,
@@ -67,13 +71,13 @@ def test_a_gallery_searches_sorts_and_grows_as_it_is_scrolled(visit):
     expect(tab.locator(".tile").last).to_be_focused()
 
 
-def test_a_search_finds_whole_words_in_file_names_and_in_every_beam(visit):
+def test_a_search_finds_words_plurals_and_folders_and_what_it_finds_is_saved(visit):
     texts = {
-        "beach/IMG_01.jpg": ["a woman catching a ball"],
-        "beach/cat.jpg": ["a man's café", "a red kite"],
-        "park/2.jpg": ["a cat", "黒 い 犬"],
+        "/cat/beach/IMG_01.jpg": ["a woman catching balls with children"],
+        "/cat/beach/cat.jpg": ["a man's café", "a red kite"],
+        "/cat/park/2.jpg": ["=a cat", "黒 い 犬"],
     }
-    entries = [error_entry("beach/bad.jpg", "beach/bad.jpg: not an image")]
+    entries = [error_entry("/cat/bad.jpg", "/cat/bad.jpg: not an image")]
     for name, beams in texts.items():
         best, *others = (text.split() for text in beams)
         alternatives = [caption(words=words) for words in others]
@@ -88,20 +92,71 @@ def test_a_search_finds_whole_words_in_file_names_and_in_every_beam(visit):
         ("cafe", [second]),
         ("犬", [third]),
         ("park/", [third]),
-        ("red kite", [second]),
+        ("cats", [second, third]),
+        ("child,ball", [first]),
+        ("Beach", [first, second]),
+        ("women beaches", [first]),
+        ("cat/", [first, second, third]),
+        ("red kites", [second]),
     ]:
         tab.get_by_role("searchbox").fill(query)
         expect(tab.locator(".tile .name")).to_have_text(names)
     expect(tab.locator(".tile")).to_contain_text("Also: a red kite")
     expect(tab.get_by_text("Nothing matches")).to_be_hidden()
-    tab.get_by_role("searchbox").fill("beach")
+    assert saved_captions(tab) == [["image", "caption"], [second, "a man's café"]]
+    tab.get_by_role("searchbox").fill("zebra")
     expect(tab.get_by_text("Nothing matches")).to_be_visible()
     button(tab, "Show all").click()
     expect(tab.locator(".tile")).to_have_count(4)
+    expect(tab.locator("#save-all")).to_have_text("Save 3 of 4 captions")
+    assert saved_captions(tab)[-1] == [third, "'=a cat"]
 
 
-def test_a_link_leads_to_its_photo_and_closing_it_leads_to_its_tile(visit, many):
-    tab = visit(many)
+def test_neither_an_arrow_for_a_word_nor_a_slip_leaves_the_photo(visit):
+    tab = visit(page_of(*[caption(SPECK, ["a", "big", "dog"])] * 2))
+    title, held = tab.locator(".card h2"), tab.locator(".word[aria-pressed=true]")
+    tab.locator(".tile").first.dblclick(position={"x": 5, "y": 5})
+    expect(button(tab, "Copy link")).to_be_hidden()  # nobody else could open this file
+    button(tab, "Next").focus()
+    word(tab, "a").hover()
+    press(tab, "ArrowRight")
+    expect(held).to_have_text("big")
+    tab.mouse.move(1, 1)
+    for focused, key, reached in [("Boxes", "Right", "dog"), ("Next", "Left", "big")]:
+        button(tab, focused).focus()
+        press(tab, f"Arrow{key}")
+        expect(held).to_have_text(reached)
+    tab.mouse.move(**centre(word(tab, "dog")))
+    tab.mouse.down()
+    tab.mouse.move(1279, 719)
+    tab.mouse.up()
+    tab.mouse.click(1, 1)
+    expect(title).to_have_text("0.jpg")
+    word(tab, "a").focus()
+    press(tab, "Escape")
+    button(tab, "Next").focus()
+    press(tab, "ArrowRight")
+    expect(title).to_have_text("1.jpg")
+    word(tab, "a").click()
+    press(tab, "Shift+ArrowLeft")
+    expect(title).to_have_text("0.jpg")
+
+
+def test_scrolling_on_a_phone_keeps_the_word_and_the_photo(visit):
+    others = [caption(SPECK, [f"word{i}"]) for i in range(5)]
+    tab = visit(page_of(*[caption(SPECK, alternatives=others)] * 2), **PHONE)
+    tab.locator(".tile").first.tap()
+    word(tab, "dog").tap()
+    scroll_from(tab, tab.locator(".photo"))
+    expect(tab.locator("dialog")).not_to_have_js_property("scrollTop", 0)
+    expect(tab.locator(".word[aria-pressed=true][aria-current=true]")).to_have_text("dog")
+    expect(tab.locator(".pointing")).to_have_count(0)
+    assert tab.locator("html").evaluate("page => page.scrollWidth") == 360
+
+
+def test_a_link_leads_to_its_photo_and_closing_it_leads_to_its_tile(visit, many, stand_in):
+    stand_in.page = many
+    tab = visit(stand_in.url)
     tab.locator(".tile").first.click()
     word(tab, "a").click()
     press(tab, "Escape")  # lets the word go, and leaves the photo open

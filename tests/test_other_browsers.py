@@ -10,6 +10,10 @@ from selenium import webdriver
 from selenium.common import StaleElementReferenceException
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
+from serving import HOSTS, served
+
+from captioner.server.review.progress import Review
+from captioner.server.review.routes import application
 
 pytest_plugins = ["browsing"]
 
@@ -99,13 +103,29 @@ def test_the_live_page_captions_keeps_and_steers(window, stand_in, tmp_path):
     window.driver.get(stand_in.url)
     window.find("#sample").click()
     window.shows(".words", "a soft sample", "a hard sample")
-    window.find("#text").send_keys("Mine, all mine!", Keys.ESCAPE, Keys.ENTER)
-    window.shows(".words", *["Mine, all mine!"] * 2)
+    window.find("#caption").send_keys(", all mine!", Keys.ENTER)
+    mine = ["a soft sample, all mine!"] * 2
+    window.shows(".words", *mine)
     window.find("#file").send_keys(f"{tmp_path / 'notes.png'}\n{tmp_path / 'dog.png'}")
     window.shows(".words", "a soft dog", "a hard dog")
     assert window.find("#refused").text.startswith("notes.png: not an image")
     window.find("#steering summary").click()
     window.find("[name=include]").send_keys("Biscuit, ball", Keys.ENTER)
-    window.until(lambda: stand_in.queries[-1].get("include") == ["Biscuit", "ball"])
-    window.find("#photos button").click()
-    window.shows(".words", *["Mine, all mine!"] * 2)
+    window.until(lambda: stand_in.queries[-1].get("include") == ["Biscuit, ball"])
+    window.driver.refresh()
+    window.find("[role=option]").click()
+    window.shows(".words", *mine)
+
+
+def test_a_review_takes_typing_accepts_and_undoes(window, tmp_path):
+    rows = "image,caption\na.png,one\nb.png,two\n"
+    make(tmp_path, {"a.png": SPECK, "b.png": SPECK, "c.csv": rows})
+    with served(application(Review(tmp_path / "c.csv", None), HOSTS, "key")) as port:
+        window.driver.get(f"http://127.0.0.1:{port}/")
+        window.shows("#position", "1 of 2")
+        window.press("a red car", Keys.ENTER)
+        window.shows("#rows .text", "a red car", "two")
+        window.shows("#name", "b.png")
+        window.find("#undo").click()
+        window.shows("#marks", "unsaved")
+        assert window.find("#caption").get_property("value") == "a red car"

@@ -91,7 +91,7 @@ class Gated:
     """The toy model, which notes its calls and makes them wait until the gate is open."""
 
     def __init__(self, model, calls, gate):
-        self.model, self.calls, self.gate = model, calls, gate
+        self.model, self.calls, self.gate, self.styles = model, calls, gate, model.styles
 
     def caption_many(self, photos, **options):
         self.calls.append((self, len(photos), options))
@@ -135,6 +135,11 @@ def busy(model):
         ("--prefix square --keywords", {"prefix": "square", "keywords": "true"}),
         ("--include Biscuit --include grey", {"include": ["Biscuit", "grey"]}),
         ("--exclude green --exclude big", {"exclude": ["green", "big"]}),
+        (
+            "--include Biscuit,grey --exclude big",
+            {"include": ["Biscuit", "grey"], "exclude": "big"},
+        ),
+        ("--exclude green --exclude big", {"exclude": "green, big,"}),
         ("--region 0,0.5,0.5,1", {"region": "0,0.5,0.5,1"}),
         ("--template x_Y,{name}:{caption} --top 2", {"template": "x_Y,{name}:{caption}", "top": 2}),
         ("--min-words 7", {"min_words": 7}),
@@ -161,6 +166,22 @@ def test_the_pages_route_is_steered_and_passes_on_the_text_as_it_was_typed(port)
     with mock.patch.object(service, "photo_entry", return_value={}) as pack:
         post(port, RED, route="entry", text="Red, square!", sentence="true")
     assert pack.call_args.kwargs == {"text": "Red, square!", "sentence": True}
+
+
+def test_each_thing_of_a_typed_list_gets_its_box(port):
+    def boxed(text):
+        return [
+            word["box"] is not None for word in json.loads(post(port, RED, text=text)[1])["words"]
+        ]
+
+    assert boxed("a square red") == [False, False, False]  # it only describes what follows
+    assert boxed("a square, red") == [False, True, False]
+    assert len(boxed("1,000 squares,, red")) == 3
+
+
+def test_the_pages_search_is_given_the_plurals_of_what_was_typed(port):
+    groups = json.loads(fetch(port, "GET", "/forms?text=Children+with+IMG_1+dog").text)
+    assert {"child", "children"} <= {*groups[0]} and ["dog", "dogs"] in groups
 
 
 @pytest.mark.parametrize("route", ["caption", "entry"])

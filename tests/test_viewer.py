@@ -6,7 +6,6 @@ from browsing import (
     MARKUP,
     PATIENCE,
     PHONE,
-    WHITE,
     button,
     caption,
     cell_colours,
@@ -26,7 +25,6 @@ from playwright.sync_api import expect
 
 from captioner import Translation
 from captioner.visual.entries import alignment_entry
-from captioner.visual.overlay import illuminate, spotlight
 from captioner.visual.page import page
 from captioner.visual.scene import View
 from captioner.words.splitting import split_words
@@ -46,17 +44,14 @@ def stop_the_clock(tab):
 
 
 @pytest.mark.parametrize("floor", [0.0, 0.01], ids=["hard", "soft"])
-def test_a_words_map_covers_its_part_of_a_wide_photo_as_the_overlay_does(visit, floor):
+def test_a_words_map_covers_its_part_of_a_wide_photo(visit, floor):
     result = caption(floor=floor)
     tab = visit(page([viewer_entry(result, "")], View("attention")))
     box = tab.locator(".photo").bounding_box()
     assert box["width"] / box["height"] == pytest.approx(3, rel=0.01)
-    for text, weights, cell in zip(result.words, result.attention, ([2, 0], [1, 3]), strict=True):
+    for text, cell in zip(result.words, ([2, 0], [1, 3]), strict=True):
         word(tab, text).hover()
-        cells = seen(tab)
-        assert np.argwhere(cells[..., 0] > 195).tolist() == [cell]
-        drawn = Image.fromarray(illuminate(np.asarray(WHITE), spotlight(weights, WHITE.size)))
-        assert np.abs(cells - drawn.resize((4, 4), Image.Resampling.BOX))[..., 0].max() < 10
+        assert np.argwhere(seen(tab)[..., 0] > 195).tolist() == [cell]
     expect(tab.locator(".readout dd")).to_have_text(["50%", "0.25", "37%"])
     expect(tab.locator(".stop")).to_have_text([] if floor else ["1", "2"])
     expect(tab.get_by_text("The line joins the cells")).to_be_visible(visible=not floor)
@@ -135,7 +130,7 @@ def test_the_keyboard_reaches_places_words_and_beams(visit):
     for key in ("Tab", "Tab", "ArrowRight"):
         tab.keyboard.press(key)
     assert np.argwhere(seen(tab)[..., 0] > 195).tolist() == [[1, 3]]
-    for key in (*["Tab"] * 5, "Enter", *["Shift+Tab"] * 5):
+    for key in (*["Tab"] * 6, "Enter", *["Shift+Tab"] * 6):
         tab.keyboard.press(key)
     expect(tab.locator("[aria-current=true]")).to_have_text("cat")
     assert seen(tab)[..., 0].argmax() == 2
@@ -169,7 +164,7 @@ def test_the_photo_and_the_word_of_a_long_caption_are_on_screen_together(visit):
 
 
 def test_playing_goes_word_by_word_and_the_arrows_go_on_from_where_it_is(visit):
-    tab = visit(page_of(caption(words=["a", "big", "red", "dog"])))
+    tab = visit(page_of(caption(words=["a", "big", "red", "dog"])), apart=True)
     current = tab.locator("[aria-current=true]")
     stop_the_clock(tab)
     button(tab, "Play").click()

@@ -19,11 +19,13 @@ from captioner.photos.loading import describe
 from captioner.photos.regions import as_region
 from captioner.prefetch import attempt
 from captioner.server.batching import Batcher
+from captioner.server.forms import serve_word_forms
 from captioner.server.refusals import explain_refusals
 from captioner.server.schema import ANSWERS, BODY, UNNAMED, Call, Health
 from captioner.server.uploads import MAX_BYTES, Intake, Upload, is_form, too_large
 from captioner.visual.entries import photo_entry
 from captioner.visual.page import live_page
+from captioner.words.splitting import split_list
 from captioner.words.template import Template
 
 if TYPE_CHECKING:
@@ -49,7 +51,7 @@ def application(
     # FastAPI's documentation pages load scripts from the internet.
     app = FastAPI(title="captioner", version=version, docs_url=None, redoc_url=None)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=hosts)
-    page = live_page([*models], MAX_BYTES)
+    page = live_page({name: model.styles for name, model in models.items()}, MAX_BYTES)
     intake, batcher = Intake(), Batcher[Outcome, _Row]()
 
     async def row(work: _Work, upload: Upload, name: str, render: Render) -> _Row:
@@ -96,6 +98,7 @@ def application(
 
         return await answer(request, call, render)
 
+    serve_word_forms(app)
     explain_refusals(app, _refusal)
     return app
 
@@ -123,6 +126,8 @@ def _work(models: Mapping[str, "Captioner"], call: Call) -> _Work:
     options = call.model_dump(include=SEARCH | MANNER | STEERING, exclude_defaults=True)
     if call.text is not None and (idle := sorted(options.keys() & {"top", *STEERING})):
         raise UsageError(f"text follows one caption, so takes no {' or '.join(idle)}")
+    for listed in options.keys() & {"include", "exclude"}:
+        options[listed] = [item for text in options[listed] for item in split_list(text)]
     if call.region is not None:
         options["region"] = as_region(call.region)
     return _Work(models[name], call.text, options)

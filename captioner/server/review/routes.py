@@ -15,14 +15,16 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 
 from captioner.errors import CaptionerError
-from captioner.formats.review import Decision
+from captioner.formats.review import UNDECIDED, Decision
 from captioner.photos.loading import load_photo
+from captioner.server.forms import serve_word_forms
 from captioner.server.refusals import explain_refusals
 from captioner.server.review.progress import ConflictError, Review
 from captioner.visual.entries import data_url
 from captioner.visual.page import assemble
+from captioner.words.splitting import one_line
 
-PHOTO_PIXELS = 1280  # the longer side
+PHOTO_PIXELS, THUMBNAIL_PIXELS = 1280, 160  # the longer side
 HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY"}  # no other page may frame it
 
 State = dict[str, Any]
@@ -30,6 +32,7 @@ State = dict[str, Any]
 
 class Change(Decision):
     shown: Decision | None = None  # the decision that the page had for this photo
+    onward: int | None = None  # the row to show next, if the page lists only some
 
 
 def application(review: Review, hosts: Sequence[str], key: str) -> FastAPI:
@@ -40,6 +43,7 @@ def application(review: Review, hosts: Sequence[str], key: str) -> FastAPI:
     """
     app = FastAPI(openapi_url=None)
     decoder = ThreadPoolExecutor(2)  # the photo on the screen, and the next
+    list_decoder = ThreadPoolExecutor(1)  # apart, so that those two never wait for thumbnails
 
     @app.middleware("http")
     async def guard(request: Request, route: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -60,7 +64,7 @@ def application(review: Review, hosts: Sequence[str], key: str) -> FastAPI:
             raise HTTPException(404, f"there is no row {index}")
         return index
 
-    # The routes that use `review` never await, so its changes are made one at a time.
+    # The routes that use `review` never yield, so its changes are made one at a time.
 
     @app.get("/")
     async def home() -> HTMLResponse:
@@ -77,24 +81,32 @@ def application(review: Review, hosts: Sequence[str], key: str) -> FastAPI:
     @app.post("/rows/{index}/decision")
     async def decide(index: Annotated[int, Depends(listed)], change: Change) -> State:
         decision = Decision(caption=change.caption, rejected=change.rejected)
-        review.decide(index, decision, change.shown)
-        return _state(review)
+        onward = None if change.onward is None else await listed(change.onward)
+        review.decide(index, decision, change.shown, onward)
+        return _state(review) | {"decided": _summary(review, index)}
 
     @app.post("/undo")
     async def undo(turn: int | None = None) -> State:
-        review.undo(turn)
-        return _state(review)
+        undone = review.undo(turn)
+        return _state(review) | {"undone": undone.caption}
+
+    @app.get("/rows")
+    async def rows() -> JSONResponse:
+        summaries = [_summary(review, index) for index in range(len(review.rows))]
+        return JSONResponse({"turn": review.turn, "rows": summaries})
 
     @app.get("/rows/{index}/photo")
-    async def photo(index: Annotated[int, Depends(listed)]) -> State:
-        url = await asyncio.wrap_future(decoder.submit(_shown_photo, review.rows[index].photo))
-        return {"photo": url}
+    async def photo(index: Annotated[int, Depends(listed)], small: bool = False) -> State:
+        pool, pixels = (list_decoder, THUMBNAIL_PIXELS) if small else (decoder, PHOTO_PIXELS)
+        decoding = pool.submit(_shown_photo, review.rows[index].photo, pixels)
+        return {"photo": await asyncio.wrap_future(decoding)}
 
     @app.exception_handler(ConflictError)
     async def conflict(request: Request, error: ConflictError) -> Response:
         answer = {"conflict": str(error)} | _state(review)
         return Response(json.dumps(answer), 409, media_type="application/json")
 
+    serve_word_forms(app)
     explain_refusals(app, lambda request, reason: {"error": reason})
     return app
 
@@ -108,6 +120,8 @@ def _state(review: Review) -> State:
     return row | {
         "index": index,
         "decision": review.decision(index).model_dump(),
+        "summary": _summary(review, index),
+        "earlier": review.earlier(index),
         "rivals": review.rivals(index),
         "displaced": review.displaced(index),
         "notices": notices,
@@ -121,11 +135,29 @@ def _state(review: Review) -> State:
     }
 
 
-def _shown_photo(path: str) -> str:
+def _summary(review: Review, index: int) -> State:
+    """A row of the page's list, with the marks that it can be filtered by."""
+    row, decision = review.rows[index], review.decision(index)
+    proposed = row.captions[0] if row.captions else ""
+    marks = {
+        "undecided": decision == UNDECIDED,
+        "accepted": decision.caption,
+        "edited": decision.caption and decision.caption != one_line(proposed),
+        "rejected": decision.rejected,
+        "conflict": review.rivals(index),
+    }
+    return {
+        "name": row.name,
+        "text": decision.caption or proposed,
+        "marks": [mark for mark, has in marks.items() if has],
+    }
+
+
+def _shown_photo(path: str, pixels: int) -> str:
     """Upright and without its metadata. A listed file that is no photo shows none of its bytes."""
     if not os.path.isfile(path):
         raise CaptionerError(f"{path}: no such photo")
-    photo, file = load_photo(path, PHOTO_PIXELS), io.BytesIO()
-    photo.thumbnail((PHOTO_PIXELS, PHOTO_PIXELS))
+    photo, file = load_photo(path, pixels), io.BytesIO()
+    photo.thumbnail((pixels, pixels))
     photo.save(file, "JPEG", quality=85, comment="")
     return data_url("jpeg", file.getvalue())

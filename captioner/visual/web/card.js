@@ -4,17 +4,11 @@
 const WORD_MS = 800;
 const LEGENDS = embedded("legends");
 
-/** Undoes the packing in entries.py. A beam's `maps` are those that are shown, one for each word. */
+/** Undoes the packing in entries.py. A beam's `maps` are its raw attention, one for each word. */
 function unpack({ beams, maps, grid: [columns, rows] }) {
   const weights = Float32Array.from(atob(maps), (byte) => (byte.charCodeAt(0) / 255) ** 2);
   const numbered = (i) => weights.subarray(i * columns * rows, (i + 1) * columns * rows);
-  return beams.map(({ absent = [], ...beam }) => {
-    const placed = (word) => !absent.includes(word) && !beam.unknown.includes(word);
-    const attention = beam.attention.map(numbered);
-    const grounding = beam.grounding?.map((i, word) => (placed(word) ? numbered(i) : null));
-    const current = () => (shown.show === "grounding" && grounding) || attention;
-    return { ...beam, absent, get maps() { return current(); } };
-  });
+  return beams.map((beam) => ({ absent: [], ...beam, maps: beam.attention.map(numbered) }));
 }
 
 function changeShown(changes) {
@@ -22,8 +16,7 @@ function changeShown(changes) {
   for (const each of document.querySelectorAll(".card")) each.redraw?.();
 }
 
-/** `actions(text)` gives more buttons for the card. `text()` is that of the chosen beam. */
-function card(entry, title = entry.source ? "Translation" : entry.name, actions = () => []) {
+function card(entry, title = entry.source ? "Translation" : entry.name) {
   if (entry.error) {
     const message = make("p", { className: "error", role: "alert" }, entry.error);
     return make("article", { className: "card failed" }, message);
@@ -32,8 +25,9 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
   const part = (selector) => find(selector, element);
   const stage = (entry.source ? alignmentStage : photoStage)(entry, pointAt);
   const beams = unpack(entry);
-  let beam, buttons, lights;
+  let beam, buttons;
   let held = null; // the word that stays when the pointer and the focus leave
+  let pointed = null; // the word that the mouse was moved to, and not one that came under it
   let timer = null;
 
   function choose(chosen) {
@@ -52,9 +46,9 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
 
   /** Follows `shown`, and keeps the word that is held or playing. */
   function redraw() {
-    lights = beam.maps.map(stage.light);
     for (const button of switches) button.ariaPressed = button.value === shown.show;
     part(".draw-boxes").ariaPressed = shown.boxes;
+    part(".heatmap").ariaPressed = shown.style === "heatmap";
     const boxed = beam.things?.map(({ name }) => name).join("; ") || "none";
     part(".shown p").textContent = [
       LEGENDS[shown.show],
@@ -80,7 +74,11 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
     button.classList.toggle("unscored", !scored(i));
     if (remark(i)) button.title = `“${beam.words[i]}”${remark(i)}`;
     button.onpointerenter = button.onfocus = () => timer ?? show(i);
-    button.onpointerleave = button.onblur = () => timer ?? show(held);
+    button.onpointermove = () => (pointed = i);
+    button.onpointerleave = button.onblur = () => {
+      pointed = null;
+      if (!timer) show(held);
+    };
     button.onclick = () => hold(held === i && !timer ? null : i);
     return styled(button, { probability: beam.probabilities[i], gate: beam.gates[i] ?? 0 });
   }
@@ -102,13 +100,13 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
   function pointAt(cell) {
     if (timer) return;
     if (cell === null) return show(held);
-    const looked = lights.map((light) => light[cell] > EDGE);
+    const grounded = entry.photo && shown.show === "grounding";
+    const { names, looked, heat } = (grounded ? foundAt : lookedAt)(beam, cell, stage.light);
     element.classList.add("pointing");
     buttons.forEach((button, i) => {
-      styled(button, { heat: lights[i][cell] ** 2 }).classList.toggle("looked", looked[i]);
+      styled(button, { heat: heat[i] }).classList.toggle("looked", looked[i]);
     });
-    const words = beam.words.filter((_, i) => looked[i]).join(", ");
-    const grounded = entry.photo && shown.show === "grounding";
+    const words = names.join(", ");
     const some = grounded ? "Found here" : "Looked here";
     const none = grounded ? "No word was found here." : "No word looked much here.";
     part(".note").textContent = words ? `${some}: ${words}` : none;
@@ -135,9 +133,10 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
   /** The arrow keys go on from the word that has the focus, or else from where Play has got to. */
   function stepWord(event) {
     const step = arrowStep(event) * (part(".words").matches(":dir(rtl)") ? -1 : 1);
-    if (!step || !buttons.length) return;
+    if (!step || event.shiftKey || !buttons.length || event.target.closest(".stage")) return;
     event.preventDefault();
-    const from = buttons.includes(event.target) && !timer ? buttons.indexOf(event.target) : held;
+    const focused = buttons.includes(event.target) && !timer;
+    const from = focused ? buttons.indexOf(event.target) : (held ?? pointed);
     hold(clamp((from ?? (step > 0 ? -1 : buttons.length)) + step, 0, buttons.length - 1));
     buttons[held].focus();
   }
@@ -146,6 +145,12 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
     if (event.key !== "Escape" || held === null) return;
     event.preventDefault(); // a gallery's photo closes at the next press
     hold(null);
+  }
+
+  /** Chooses the beam that has this text, or else the best. */
+  function showText(text) {
+    const wanted = beams.find((each) => each.text === text) ?? beams[0];
+    if (wanted !== beam) choose(wanted);
   }
 
   function saveMap() {
@@ -159,6 +164,8 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
   const switches = element.querySelectorAll(".switch button");
   for (const button of switches) button.onclick = () => changeShown({ show: button.value });
   part(".draw-boxes").onclick = () => changeShown({ boxes: !shown.boxes });
+  part(".heatmap").onclick = () =>
+    changeShown({ style: shown.style === "heatmap" ? "light" : "heatmap" });
   part(".shown").hidden = part(".grounded").hidden = !entry.photo;
   part("h2 bdi").append(title || "Caption");
   part(".model").append(entry.model ? `Model: ${entry.model}` : "");
@@ -167,18 +174,18 @@ function card(entry, title = entry.source ? "Translation" : entry.name, actions 
   part(".beams").hidden = part(".ranking").hidden = beams.length < 2;
   part(".save-map").hidden = !stage.picture;
   part(".save-map").onclick = saveMap;
-  part(".save-map").after(...actions(() => beam.text));
   copies(part(".copy"), () => beam.text);
   // A model that has no gate reports 1 throughout.
   element.classList.toggle("gateless", beams[0].gates.every((gate) => gate === 1));
   part(".play").onclick = () => (timer ? hold(held) : play(held ?? 0));
-  for (const type of ["pointerdown", "focus"]) {
+  // Not as the pointer goes down, which on a phone may be the start of a scroll.
+  for (const type of ["click", "focus"]) {
     stage.element.addEventListener(type, () => hold(null), { capture: true });
   }
-  part(".words").onkeydown = part(".play").onkeydown = stepWord;
-  element.onkeydown = release;
+  element.onkeydown = (event) => (arrowStep(event) ? stepWord : release)(event);
   // Safari does not focus a button that is clicked, and the keys would then miss the card.
   element.onclick = (event) => event.target.closest(".word, .play")?.focus();
   choose(beams[0]);
-  return Object.assign(element, { redraw });
+  const hasWord = () => (held ?? pointed) !== null;
+  return Object.assign(element, { redraw, showText, hasWord, stepWord });
 }

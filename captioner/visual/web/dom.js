@@ -22,6 +22,13 @@ const actionButton = (label, onclick) => make("button", { type: "button", onclic
 const wordButton = (word) => make("button", { className: "word" }, make("span", {}, word));
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 const percent = (share) => (share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
+const counted = (number) => number.toLocaleString("en");
+const oneLine = (text) => text.replace(/[\p{Cc}\p{Zl}\p{Zp} ]+/gu, " ").trim();
+
+/** Leaves the same text alone, which a screen reader would say again. */
+function say(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
 
 const baseName = (path) => path.split(/[\\/]/).at(-1);
 
@@ -33,7 +40,7 @@ function arrowStep({ key, altKey, ctrlKey, metaKey }) {
 /** Calls `point(true)` as a pointer or the focus arrives, and `point(false)` as it leaves. */
 function onPointing(element, point) {
   element.onpointerenter = element.onfocus = element.onclick = () => point(true);
-  element.onblur = () => point(false);
+  element.onblur = element.onpointercancel = () => point(false); // cancelled: it was a scroll
   // A finger leaves as it lifts, and would take away what it has just asked for.
   element.onpointerleave = (event) => event.pointerType !== "touch" && point(false);
 }

@@ -31,6 +31,12 @@ function tile(entry, found, onclick) {
   return button;
 }
 
+/** Its path and its texts. A translation has a sentence in place of a path. */
+function searched({ name, source, error, beams }) {
+  if (error) return [name, [error.replace(name, "")]];
+  return source ? ["", beams.map(({ text }) => `${name} ${text}`)] : [name, beams.map(({ text }) => text)];
+}
+
 /** What an address calls each entry: its name, which outlasts a new page of the same folder. */
 function linkNames(entries) {
   const counts = new Map();
@@ -43,8 +49,10 @@ function linkNames(entries) {
 
 function gallery(entries) {
   const tiles = find("#tiles"), more = find("#more"), dialog = find("dialog");
-  const search = find("#search"), order = find("#order");
-  const noun = entries.some((entry) => entry.source) ? "sentences" : "photos";
+  const search = searchField(), order = find("#order"), sayPlace = photoSteps(step);
+  const translates = entries.some((entry) => entry.source), noun = translates ? "sentences" : "photos";
+  const header = translates ? ["source", "translation"] : ["image", "caption"];
+  const offerToSave = savesCaptions(find("#save-all"), `${header[1]}s.csv`, header);
   let names, match, listed, opened = -1;
 
   /** A browser can restore its scrolling only if the same tiles are there, so they are counted. */
@@ -79,7 +87,8 @@ function gallery(entries) {
     const sign = { most: -1, least: 1 }[order.value];
     // A failure has no confidence, and comes last either way.
     const rank = (entry) => (entry.error ? 2 : sign * entry.beams[0].confidence);
-    match = matcher(search.value);
+    const matches = matcher(search.value, entries.map(({ name }) => name));
+    match = (entry) => matches(...searched(entry));
     listed = entries.filter((entry) => match(entry) >= 0);
     if (sign) listed.sort((a, b) => rank(a) - rank(b));
     tiles.replaceChildren();
@@ -88,9 +97,10 @@ function gallery(entries) {
   }
 
   function count() {
-    const some = listed.length < entries.length ? `${listed.length.toLocaleString()} of ` : "";
-    find("#count").textContent = `${some}${entries.length.toLocaleString()} ${noun}`;
+    const some = listed.length < entries.length ? `${counted(listed.length)} of ` : "";
+    find("#count").textContent = `${some}${counted(entries.length)} ${noun}`;
     find("#nothing").hidden = listed.length > 0;
+    offerToSave(listed.map(({ name, beams }) => ({ name, text: beams?.[0].text ?? "" })));
   }
 
   /** The card at this place in the list, or the tiles for -1. */
@@ -108,7 +118,7 @@ function gallery(entries) {
     }
     const inNav = dialog.open && find("nav").matches(":focus-within");
     find("#opened").replaceChildren(card(listed[index]));
-    find("#position").textContent = `${index + 1} of ${listed.length}`;
+    sayPlace(index, listed.length);
     dialog.showModal();
     if (!inNav) find("#next").focus();
   }
@@ -140,22 +150,15 @@ function gallery(entries) {
     search.focus();
     relist();
   };
-  find("#previous").onclick = () => step(-1);
-  find("#next").onclick = () => step(1);
   find("#close").onclick = () => dialog.close();
   copies(find("#link"), () => location.href);
-  dialog.onkeydown = (event) => {
-    const cardsOwn = event.defaultPrevented || event.target.closest(".stage");
-    if (arrowStep(event) && !cardsOwn) step(arrowStep(event));
-  };
-  dialog.onclick = (event) => {
-    if (event.target === dialog) dialog.close(); // on the backdrop
-  };
+  find("#link").hidden = location.protocol === "file:"; // which nobody else could open
   dialog.onclose = () => {
     if (opened < 0 || dialog.open) return;
     // If a link led straight to the card, Back would leave the page.
     history.state?.overTiles ? history.back() : show(-1);
   };
+  order.before(search);
   find("#controls").hidden = false;
 
   // The first entries show while the rest are being read, unless the address asks for others.

@@ -36,6 +36,7 @@ function choosesRegion(photo, [columns, rows], choose) {
   const on = (type, listener) => photo.addEventListener(type, listener);
   on("pointerdown", (event) => {
     if (event.button || !event.isPrimary) return cancel(); // a second finger is a pinch
+    if (event.pointerType !== "mouse" && !photo.closest(".marking")) return; // it may be a scroll
     photo.setPointerCapture(event.pointerId);
     anchor = pointOf(event);
   });
