@@ -201,3 +201,8 @@ def test_keywords_are_ranked_content_words_in_one_form():
         "grass",
         "ball",
     ]
+
+
+def test_a_comma_starts_another_phrase_except_in_a_prefix():
+    typed = Steering.of(prefix="well, a", include="red cup, spoon", exclude=["fork; knife"])
+    assert typed == Steering.of("well a", ["red cup", "spoon"], ["fork", "knife"])

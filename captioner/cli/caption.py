@@ -24,8 +24,10 @@ from captioner.outputs.passed_over import report_passed_over
 from captioner.outputs.records import RowFormat
 from captioner.photos.finding import Contents, survey
 from captioner.photos.regions import as_region
+from captioner.prefetch import attempt
 from captioner.search.steering import Steering
-from captioner.visual.scene import LEGENDS, View
+from captioner.visual.painting import STYLES
+from captioner.visual.scene import LAYOUTS, LEGENDS, View
 from captioner.words.splitting import given_words
 from captioner.words.template import Template
 
@@ -40,6 +42,8 @@ DEMANDS = ("prefix", "include", "exclude", "min_words", "max_words")
 
 RENEWED_AT_ONCE = 1024  # photos, as replacing any row rewrites the whole file
 
+Results = Iterator["Caption | str | CaptionerError"]
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -52,8 +56,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--from", dest="given", type=Path, metavar="FILE", help="take the captions from this table")
     add("--template", metavar="TEXT", help="text round {caption}, {keywords}, {name} or {folder}")
     add("--prefix", metavar="TEXT", help="start each caption with these words")
-    add("--include", action="append", metavar="WORD", help="say this word or name; may be repeated")
-    add("--exclude", action="append", metavar="WORD", help="never say this word; may be repeated")
+    add_list = partial(add, action="append", metavar="WORDS")
+    add_list("--include", help="say these words or names, with commas between; may be repeated")
+    add_list("--exclude", help="never say these words, with commas between; may be repeated")
     add("--min-words", type=int, metavar="N", help="write at least N words")
     add("--max-words", type=int, metavar="N", help="write at most N words")
     add(
@@ -65,6 +70,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_pictures(parser)
     add("--animate", type=Path, metavar="DIR", help="draw a GIF of each photo's maps into DIR")
     add("--show", choices=LEGENDS, help="where each word is (default), or where the model looked")
+    add("--map-style", choices=STYLES, help="light up the photo (default), or colour it")
+    add("--overlay-layout", choices=LAYOUTS, help="a panel for each word (default), or one photo")
     add("--draw-boxes", action="store_true", help="draw a box round each thing that is named")
     add("--json", action="store_true", help="print a line of JSON for each photo")
     add("--maps", action="store_true", help="add each word's attention and grounding to the JSON")
@@ -85,28 +92,7 @@ def run(args: argparse.Namespace) -> int:
         _recall(args)
     template = Template.of(args.template)
     given = Given(args, template) if args.given else None
-    demands = {name: getattr(args, name) for name in DEMANDS}
-    manner = {"style": args.style, "neutral": args.neutral}
-    Steering.of(**demands)  # these three refuse before the model is loaded
-    if args.text is not None:
-        given_words(args.text)
-    if args.region is not None:
-        demands["region"] = [*as_region(args.region)]  # a list, as a job's note gives it back
-    if args.read_text:
-        from captioner.inference.writing import can_read_text
-
-        if not can_read_text():
-            raise missing_extra("--read-text", "ocr")
-        demands["read_text"] = True
-    view = View(args.show or View.show, args.draw_boxes)
-    row_format = RowFormat(
-        args.top,
-        args.maps,
-        args.sentence,
-        keywords=args.keywords,
-        confidence=args.confidence,
-        truncated=args.max_words is not None,
-    )
+    demands, view, row_format = _demands(args), _view(args), _row_format(args)
     render = {".csv": row_format.csv, ".jsonl": row_format.json, "": row_format.lines}[kind]
     images, folders = _expand(args.images)
     failed = not all(folder.photos for folder in folders)
@@ -123,7 +109,7 @@ def run(args: argparse.Namespace) -> int:
 
     with ExitStack() as stack:
         header = row_format.csv_header() if kind == ".csv" else ""
-        settings = _settings(args, row_format, given) | demands | manner if args.output else {}
+        settings = _settings(args, row_format, given) | demands if args.output else {}
         job = Job(args.output, images, settings, header) if args.output else None
         if job:
             stack.enter_context(job.claimed(args.resume, args.overwrite))
@@ -134,17 +120,6 @@ def run(args: argparse.Namespace) -> int:
 
         model = _load(args, len(images)) if not given or given.needs_model else None
 
-        def results(photos: Iterable[str]) -> Iterator["Caption | str | CaptionerError"]:
-            following = {"location": args.location, **manner}
-            if given:
-                return _each(partial(given.result, model=model, **following), photos)
-            assert model
-            if args.text is not None:
-                explain = partial(model.explain, text=args.text, template=args.template)
-                return _each(partial(explain, **following), photos)
-            how = search | demands | manner
-            return model.caption_many(photos, top=args.top, template=args.template, **how)
-
         done = len(images) - len(to_renew) - len(to_add)
         bar = tqdm(
             total=len(images), initial=done, unit="photo", delay=2, leave=False, disable=None
@@ -154,7 +129,8 @@ def run(args: argparse.Namespace) -> int:
         def outcomes(names: Sequence[str]) -> Iterator[Outcome]:
             nonlocal failed
             photos = job.watched(names) if job else names
-            for image, result in zip(names, results(photos), strict=True):
+            results = _results(photos, args, model, given, search | demands)
+            for image, result in zip(names, results, strict=True):
                 wrote, confidence = [], None
                 if isinstance(result, CaptionerError):
                     log.error("%s", result)
@@ -187,6 +163,69 @@ def run(args: argparse.Namespace) -> int:
     if given:
         given.report()
     return int(failed)
+
+
+def _demands(args: argparse.Namespace) -> dict[str, Any]:
+    """What the user asks of each caption. What is wrong is refused before the model is loaded."""
+    demands = {name: getattr(args, name) for name in DEMANDS}
+    Steering.of(**demands)
+    if args.text is not None:
+        given_words(args.text)
+    if args.region is not None:
+        demands["region"] = [*as_region(args.region)]  # a list, as a job's note gives it back
+    if args.read_text:
+        from captioner.inference.writing import can_read_text
+
+        if not can_read_text():
+            raise missing_extra("--read-text", "ocr")
+        demands["read_text"] = True
+    return demands | {"style": args.style, "neutral": args.neutral}
+
+
+def _view(args: argparse.Namespace) -> View:
+    return View(
+        args.show or View.show,
+        args.draw_boxes,
+        args.map_style or View.style,
+        args.overlay_layout or View.layout,
+    )
+
+
+def _row_format(args: argparse.Namespace) -> RowFormat:
+    return RowFormat(
+        args.top,
+        args.maps,
+        args.sentence,
+        keywords=args.keywords,
+        confidence=args.confidence,
+        truncated=args.max_words is not None,
+    )
+
+
+def _results(
+    photos: Iterable[str],
+    args: argparse.Namespace,
+    model: "Captioner | None",
+    given: Given | None,
+    how: dict[str, Any],
+) -> Results:
+    """Each photo's caption: from a file, from `--text`, or else as the model writes it."""
+    following = {"location": args.location, "style": args.style, "neutral": args.neutral}
+    if given:
+        return _each(partial(given.result, model=model, **following), photos)
+    assert model
+    if args.text is not None:
+        explain = partial(model.explain, text=args.text, template=args.template, **following)
+        return _each(explain, photos)
+    return model.caption_many(photos, top=args.top, template=args.template, **how)
+
+
+def _each(describe: Callable[[str], "Caption | str"], images: Iterable[str]) -> Results:
+    """A bad photo gives its error in its place, but a wrong call stops the whole job."""
+    for image in images:
+        if isinstance(result := attempt(describe, image), UsageError):
+            raise result
+        yield result
 
 
 def _recall(args: argparse.Namespace) -> None:
@@ -245,6 +284,8 @@ def _check_call(args: argparse.Namespace) -> str:
         (args.text is not None and args.read_text, "--text takes no --read-text"),
         (args.show and not drawn, "--show goes with --overlay, --animate or --html"),
         (args.draw_boxes and not drawn, "--draw-boxes goes with --overlay, --animate or --html"),
+        (args.map_style and not drawn, "--map-style goes with --overlay, --animate or --html"),
+        (args.overlay_layout and not args.overlay, "--overlay-layout goes with --overlay DIR"),
         (args.confidence and not kind, "--confidence goes with a .csv --output"),
     )
     refuse(rules)
@@ -281,18 +322,6 @@ def _matches(name: str) -> list[str]:
     if os.path.lexists(name):
         return [name]
     return sorted(glob.glob(name.replace("[", "[[]"))) or [name]
-
-
-def _each(
-    describe: Callable[[str], "Caption | str"], images: Iterable[str]
-) -> Iterator["Caption | str | CaptionerError"]:
-    for image in images:
-        try:
-            yield describe(image)
-        except UsageError:
-            raise
-        except CaptionerError as error:
-            yield error
 
 
 def _sidecar_text(

@@ -7,7 +7,7 @@ from itertools import product
 from captioner.config import MAX_CHARACTERS, MAX_WORDS
 from captioner.errors import UsageError, refuse
 from captioner.words.language import UNKNOWN_LANGUAGE, Language
-from captioner.words.splitting import fold, split_words
+from captioner.words.splitting import fold, split_list, split_words
 
 MAX_INCLUDED = 16  # words in all: each adds a bank of beams
 MAX_EXCLUDED = 1000  # words in all
@@ -45,7 +45,7 @@ class Steering:
                 raise UsageError(
                     f"{name}_words must be from {least} to {MAX_WORDS}, not {number!r}"
                 )
-        (start,) = _phrases("prefix", prefix, MAX_WORDS) or [()]
+        (start,) = _phrases("prefix", prefix, MAX_WORDS, listed=False) or [()]
         wanted = _phrases("include", include, MAX_INCLUDED)
         # The longest first, since one that is within the prefix or another phrase comes free.
         kept: list[Phrase] = []
@@ -116,10 +116,15 @@ class Steering:
         return allowed | {" ".join(phrase): 1.0 for phrase in self.include}
 
 
-def _phrases(name: str, typed: str | Iterable[str] | None, limit: int) -> list[Phrase]:
+def _phrases(
+    name: str, typed: str | Iterable[str] | None, limit: int, listed: bool = True
+) -> list[Phrase]:
+    """If they are `listed`, a comma starts another."""
     texts = [typed] if isinstance(typed, str) else [*(typed or ())]
     if not all(isinstance(text, str) and len(text) <= MAX_CHARACTERS for text in texts):
         raise UsageError(f"{name} takes text of up to {MAX_CHARACTERS:,} characters")
+    if listed:
+        texts = [part for text in texts for part in split_list(text) or [text]]
     phrases = {text: tuple(split_words(text)) for text in texts if text.strip()}
     if empty := [text for text, words in phrases.items() if not words]:
         raise UsageError(f"{name} {empty[0]!r} has no words")

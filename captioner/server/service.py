@@ -25,7 +25,6 @@ from captioner.server.schema import ANSWERS, BODY, UNNAMED, Call, Health
 from captioner.server.uploads import MAX_BYTES, Intake, Upload, is_form, too_large
 from captioner.visual.entries import photo_entry
 from captioner.visual.page import live_page
-from captioner.words.splitting import split_list
 from captioner.words.template import Template
 
 if TYPE_CHECKING:
@@ -126,8 +125,6 @@ def _work(models: Mapping[str, "Captioner"], call: Call) -> _Work:
     options = call.model_dump(include=SEARCH | MANNER | STEERING, exclude_defaults=True)
     if call.text is not None and (idle := sorted(options.keys() & {"top", *STEERING})):
         raise UsageError(f"text follows one caption, so takes no {' or '.join(idle)}")
-    for listed in options.keys() & {"include", "exclude"}:
-        options[listed] = [item for text in options[listed] for item in split_list(text)]
     if call.region is not None:
         options["region"] = as_region(call.region)
     return _Work(models[name], call.text, options)
