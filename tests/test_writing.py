@@ -205,3 +205,9 @@ def test_without_the_extra_one_line_says_what_to_install(model, sign, monkeypatc
     assert not writing.can_read_text()
     with pytest.raises(UsageError, match=r'pip install "\.\[ocr\]"'):
         model.caption_many([sign], read_text=True)
+
+
+@pytest.mark.parametrize("text", ["src/app/main.c", "expect(total).toBe(2)", "MAX_SIZE = 3"])
+def test_a_screenshots_code_is_not_quoted(text):
+    assert choose([line(text, size=0.03)], "screenshot") == []
+    assert wording(choose([line("notes.txt (read only)")], "screenshot")) == "notes.txt (read only)"

@@ -44,6 +44,8 @@ _DATE = regex.compile(
     r"|[ap]m|[年月日])[\W\d]*)+(?<=\d.*)",
     regex.I,
 )
+# A screen reader would spell out a path or a line of code, mark by mark.
+_CODE = regex.compile(r"[{}=_]|\w\(\w|\w/\S*/|\p{L}\.\p{L}{2,}\.\p{L}")
 _MENU_BAR = regex.compile(r"File(?:.*(?:Edit|View|Help).*)?|Edit|View|Help")
 
 Title = list[Line]
@@ -57,7 +59,8 @@ def choose(writing: Sequence[Line], kind: str | None) -> Title:
         return []
     title = (_heading if kind in PAGES else _sign)(wordy, lines, kind)
     is_sure = all(line.confidence >= SURE for line in title)
-    return title if is_sure and len(wording(title)) <= LONGEST else []
+    is_code = kind == "screenshot" and _CODE.search(wording(title))
+    return title if is_sure and not is_code and len(wording(title)) <= LONGEST else []
 
 
 def wording(title: Title) -> str:
