@@ -29,6 +29,7 @@ from captioner.model.steps import make_decoder
 from captioner.search.beam import beam_search, follow
 from captioner.search.filters import Suppress, standard_filters
 from captioner.training.losses import Objective
+from captioner.training.run import Run
 from captioner.words.tokenizers import UNKNOWN, Tokenizer
 
 ROOT = Path(__file__).parent.parent
@@ -186,10 +187,12 @@ def toy_call(toy_options):
     return ["train", *(part for flag in flags for part in flag)]
 
 
-@pytest.fixture
-def no_curves(monkeypatch):
-    """Drawing a toy run's curves takes about as long as the run. `toy_run` still has its own."""
-    monkeypatch.setattr("captioner.training.run.Run.draw", lambda *_: None)
+@pytest.fixture(scope="session", autouse=True)
+def with_curves():
+    """Drawing a toy run's curves takes about as long as the run, so only this context does it."""
+    draw = Run.draw
+    with mock.patch.object(Run, "draw", lambda *_: None):
+        yield lambda: mock.patch.object(Run, "draw", draw)
 
 
 @pytest.fixture
@@ -200,9 +203,10 @@ def tables():
 
 
 @pytest.fixture(scope="session")
-def toy_run(toy_call, tmp_path_factory):
+def toy_run(toy_call, with_curves, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    assert main([*toy_call, "--out", str(folder)]) == 0
+    with with_curves():
+        assert main([*toy_call, "--out", str(folder)]) == 0
     return folder
 
 

@@ -24,8 +24,6 @@ from captioner.inference.on_torch import TorchModel
 from captioner.photos.regions import Box, Region
 from captioner.words.tokenizers import END, SPECIALS, START, Tokenizer
 
-pytestmark = pytest.mark.usefixtures("no_curves")
-
 TOP_LEFT_AND_A_HALF = Region((Box(0, 0, 0.75, 0.5),))  # covers 1, 0.5, 0 and 0 of four cells
 
 

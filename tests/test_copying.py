@@ -32,7 +32,7 @@ from captioner.words.english.people import GENDERED
 from captioner.words.prompts import Offer, copied
 from captioner.words.tokenizers import END, SPECIALS, START, UNKNOWN, Tokenizer
 
-pytestmark = pytest.mark.usefixtures("colours", "no_curves")
+pytestmark = pytest.mark.usefixtures("colours")
 
 WHO = {"red": "man", "green": "woman", "blue": "dog", "yellow": "cat"}
 PHOTOS = [square_photo(colour, 1) for colour in (*COLOURS, "maroon", "lime")]

@@ -14,8 +14,6 @@ from captioner.config import EncoderConfig
 from captioner.encoders.table import ENCODERS, make_encoder
 from captioner.formats.checkpoint import Checkpoint
 
-pytestmark = pytest.mark.usefixtures("no_curves")
-
 QUICK = {"data.min_count": 1, "search.max_words": 5, "train.precision": "float32"}
 QUICK |= {f"model.{kind}dropout": 0 for kind in ("", "word_", "channel_")}
 SMALL = {f"model.{layer}_size": 16 for layer in ("annotation", "embedding", "state")}
@@ -45,9 +43,9 @@ def whole_way(data, out, **options):
     return Captioner.load(path).caption(square_photo("red", 0))
 
 
-@pytest.mark.parametrize("attention", ["soft", "hard"])
-def test_the_paper_recipe_at_its_own_sizes(toy_data, weights, tmp_path, attention):
-    options = {"recipe": "paper", "attention": attention, "encoder_weights": weights["vgg19"]}
+def test_the_paper_recipe_at_its_own_sizes(toy_data, weights, tmp_path):
+    """Hard attention takes the soft path too, for half of its captions."""
+    options = {"recipe": "paper", "attention": "hard", "encoder_weights": weights["vgg19"]}
     result = whole_way(toy_data, tmp_path, set=QUICK, **options)
     assert result.attention.shape[1:] == (14, 14)
     assert Checkpoint.load(tmp_path).weights["cell.from_step.weight"].shape == (

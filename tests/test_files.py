@@ -33,12 +33,13 @@ def like_windows(monkeypatch):
 
 
 def test_a_run_resumes_while_its_model_and_state_are_in_use(
-    like_windows, cli, toy_call, toy_run, tmp_path
+    like_windows, cli, toy_call, toy_run, with_curves, tmp_path
 ):
     run = shutil.copytree(toy_run, tmp_path / "run")
     best, state = run / "best.safetensors", run / "state.safetensors"
     model, loaded = Captioner.load(best), RunState.load(state)
-    assert cli(*toy_call, "--resume", "--epochs", 5, "--out", run)[0] == 0
+    with with_curves():
+        assert cli(*toy_call, "--resume", "--epochs", 5, "--out", run)[0] == 0
     files.write(best, b"a better epoch")
     assert {best, state, run / "curves.png"} <= set(like_windows)
     assert "red" in model.vocabulary and loaded.progress.epoch < RunState.load(state).progress.epoch

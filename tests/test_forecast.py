@@ -13,8 +13,6 @@ from captioner.encoders.base import Encoder
 from captioner.training import forecast, trainer
 from captioner.training.trainer import Trainer
 
-pytestmark = pytest.mark.usefixtures("no_curves")
-
 
 def figures(errors):
     """The one forecast's bytes of disk, and its times in seconds."""

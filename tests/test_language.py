@@ -42,7 +42,6 @@ def test_an_english_model_excludes_every_form_of_a_word(toy_run):
         model.caption(PHOTO, include="dogs", exclude="dog")
 
 
-@pytest.mark.usefixtures("no_curves")
 def test_a_model_tuned_on_german_leaves_english_behind(toy_run, toy_data, tmp_path):
     data = shutil.copytree(toy_data, tmp_path / "data")
     header, *rows = csv.reader((data / "captions.txt").read_text().splitlines())

@@ -17,8 +17,6 @@ from captioner.datasets.dataset import Dataset, Photo
 from captioner.datasets.readers import layouts
 from captioner.words.tokenizers import TOKENIZERS, Tokenizer
 
-pytestmark = pytest.mark.usefixtures("no_curves")
-
 
 @pytest.fixture(scope="module")
 def model(toy_run):

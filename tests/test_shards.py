@@ -102,8 +102,8 @@ def test_each_process_opens_only_its_own_shards_and_a_changed_one_is_noticed(tmp
     cache.features(photos[8:])
     assert encoder.photos == 8
     make(tmp_path, {"data/train-1.tar": tar(samples(range(8, 24)))})
-    cache.features(photos[8:])
-    assert encoder.photos == 16
+    FeatureCache(later := Brightness(), IDENTITY).features(photos[8:])
+    assert later.photos == 8
 
 
 def test_the_key_of_an_ordinary_file_is_as_caches_have_it(tmp_path):

@@ -8,8 +8,6 @@ from conftest import rewritten
 from captioner.formats.checkpoint import Checkpoint
 from captioner.training.trainer import Trainer
 
-pytestmark = pytest.mark.usefixtures("no_curves")
-
 
 @pytest.fixture
 def tune(cli, toy_run, toy_data, tmp_path, monkeypatch):

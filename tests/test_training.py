@@ -15,8 +15,6 @@ from captioner.training import trainer
 from captioner.training.run import Run
 from captioner.training.trainer import Trainer
 
-pytestmark = pytest.mark.usefixtures("no_curves")
-
 
 def history(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]

@@ -14,8 +14,6 @@ from captioner.inference.on_torch import TorchModel
 from captioner.training import trainer
 from captioner.training.trainer import Trainer
 
-pytestmark = pytest.mark.usefixtures("no_curves")
-
 TUNE = ["--set", "train.encoder_lr=1e-4", "--set", "data.crop=0.2", "--limit", 24, "--epochs", 2]
 
 
@@ -39,9 +37,9 @@ def test_a_tuned_encoder_is_stored_and_captions_the_same_after_loading(
     weights.write_bytes(toy_weights.read_bytes())
     learners, validate = [], Trainer._validate
 
-    def rising(self):  # so that the last epoch is the one saved
+    def rising(self, model):  # so that the last epoch is the one saved
         learners.append(self.learner)
-        return validate(self) | {"cider": len(learners)}
+        return validate(self, model) | {"cider": len(learners)}
 
     monkeypatch.setattr(Trainer, "_validate", rising)
     assert cli(*toy_call, *TUNE, "--encoder-weights", weights, "--out", tmp_path / "run")[0] == 0

@@ -28,7 +28,7 @@ from captioner.training.trainer import Trainer
 from captioner.words.bank import Role
 from captioner.words.english.wordnet import WordNet
 
-pytestmark = pytest.mark.usefixtures("colours", "no_curves")
+pytestmark = pytest.mark.usefixtures("colours")
 
 SETTINGS = {
     "encoder.size": 32,
