@@ -27,7 +27,7 @@ from captioner.inference.recent import KEPT
 from captioner.photos.finding import find_photos
 from captioner.photos.loading import load_photo
 
-BATCH, RIVAL_PHOTOS = 16, 4
+BATCH = 16
 LARGE_SIZE, LARGE_PHOTOS, DISTINCT = (4000, 3000), 32, 4
 GRAIN = 4  # levels of noise, which make an enlarged photo as slow to decode as a camera's
 
@@ -109,7 +109,7 @@ def main() -> None:
         if args.rival:
             rival = resolve_name(args.rival)
             rival(photos[:1])
-            jobs["rival"] = lambda: len(rival(photos[:RIVAL_PHOTOS]))
+            jobs["rival"] = lambda: len(rival(photos[:BATCH]))
         rates = race(jobs, args.rounds)
     for name, model in models.items():
         bases = [base for base in ("bare encoder", "rival") if base in rates]

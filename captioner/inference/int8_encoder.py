@@ -10,7 +10,7 @@ from captioner.encoders.base import Encoder
 from captioner.encoders.features import Features
 from captioner.encoders.siglip import Siglip
 from captioner.encoders.table import Pace
-from captioner.inference.on_onnx import encoded, encoder_session
+from captioner.inference.encoder_graph import EncoderGraph
 from captioner.onnx.int8 import check_calibrated, ranges_file
 
 VERSION = 2  # raise it when the int8 features change, or cached ones would stay in use
@@ -25,7 +25,7 @@ class Int8Encoder:
         if isinstance(encoder, Siglip):  # its graph depends on more than its weights
             self.name += f"-{encoder.stage}-{encoder.config.size}"
         self.name += "-abridged" * (pace == "abridged")
-        self.session = encoder_session(encoder.identity(), lambda: encoder, pace)
+        self.graph = EncoderGraph.cached(encoder.identity(), lambda: encoder, pace)
 
     def to(self, device: torch.device) -> Self:
         """It stays on the CPU."""
@@ -39,5 +39,5 @@ class Int8Encoder:
         return self.identity()
 
     def __call__(self, pixels: Tensor, *kept: Tensor) -> Features:
-        values = encoded(self.session, *(tensor.numpy(force=True) for tensor in (pixels, *kept)))
+        values = self.graph(*(tensor.numpy(force=True) for tensor in (pixels, *kept)))
         return Features(torch.from_numpy(values).half(), self.encoder.grid)

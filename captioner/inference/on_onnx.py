@@ -1,28 +1,28 @@
 """A model that runs on ONNX Runtime. Only building its graphs needs torch."""
 
 import os
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from captioner.encoders.table import SIGLIP_PATCH, Pace
+from captioner.encoders.table import Pace
 from captioner.errors import UsageError
 from captioner.formats import exported
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.paths import file_digest
+from captioner.inference.encoder_graph import EncoderGraph
 from captioner.inference.model import Model
 from captioner.model.family import design
 from captioner.model.signatures import Started, Step, Stepped
-from captioner.onnx.cache import Graphs, Session, short_hash
+from captioner.onnx.cache import Graphs, plain, short_hash
 from captioner.words.prompts import Prompt
 
 
 class OnnxModel(Model):
-    def __init__(self, checkpoint: Checkpoint, encoder: Session, graphs: Graphs) -> None:
+    def __init__(self, checkpoint: Checkpoint, encoder: EncoderGraph, graphs: Graphs) -> None:
         super().__init__(checkpoint)
         self.encoder, self.graphs = encoder, graphs
 
@@ -41,22 +41,22 @@ class OnnxModel(Model):
             traced = decoder_graphs(saved, load_decoder(saved), encoder())
             return {f"{name}.onnx": graph.SerializeToString() for name, graph in traced.items()}
 
-        graphs = Graphs(f"{_plain(Path(saved.name).stem)}-{file_digest(saved.name)}", build)
+        graphs = Graphs(f"{plain(Path(saved.name).stem)}-{file_digest(saved.name)}", build)
         graphs.ready()
-        return cls(saved, encoder_session(saved.encoder, encoder, pace, brief), graphs)
+        return cls(saved, EncoderGraph.cached(saved.encoder, encoder, pace, brief), graphs)
 
     @classmethod
     def exported(cls, path: Path, brief: bool = False) -> "OnnxModel":
         """An exported file holds its engine, which is unpacked into the cache."""
         status = path.stat()
         version = short_hash([os.path.realpath(path), status.st_size, status.st_mtime_ns])
-        graphs = Graphs(f"{_plain(path.stem)}-onnx-{version}", lambda: exported.unpacked(path))
-        graphs.open("encoder", brief)
+        graphs = Graphs(f"{plain(path.stem)}-onnx-{version}", lambda: exported.unpacked(path))
+        encoder = EncoderGraph(graphs, brief)
         saved = Checkpoint.load(graphs.folder / exported.CHECKPOINT)
-        return cls(saved, graphs["encoder"], graphs)
+        return cls(saved, encoder, graphs)
 
     def encode(self, pixels: np.ndarray, *kept: np.ndarray) -> np.ndarray:
-        return encoded(self.encoder, pixels, *kept)
+        return self.encoder(pixels, *kept)
 
     def stepper(self, inputs: np.ndarray, location: str, prompt: Prompt) -> "OnnxStepper":
         if not can_locate(self.checkpoint, location):
@@ -100,31 +100,5 @@ class OnnxStepper:
         return maps, gates
 
 
-def encoder_session(
-    identity: Mapping[str, Any], load: Callable[[], Any], pace: Pace, brief: bool = False
-) -> Session:
-    """Models that have the same encoder share its graph. `load` gives the `Encoder`."""
-
-    def build() -> Mapping[str, bytes]:
-        from captioner.onnx.graphs import encoder_graph
-
-        return exported.weights_apart("encoder", encoder_graph(load(), pace))
-
-    name = f"{_plain(identity['name'])}-{short_hash(identity)}"
-    graphs = Graphs(name if pace == "exact" else f"{name}-{pace}", build)
-    graphs.open("encoder", brief and pace == "exact")
-    return graphs["encoder"]
-
-
-def encoded(encoder: Session, pixels: np.ndarray, kept: np.ndarray | None = None) -> np.ndarray:
-    """One photo at a time stays in the processor's cache. Only SigLIP's graph reads `kept`."""
-    kept = np.arange((pixels.shape[1] // SIGLIP_PATCH) ** 2) if kept is None else kept
-    return np.concatenate([encoder(photo[None], kept)[0] for photo in pixels])
-
-
 def can_locate(saved: Checkpoint, location: str) -> bool:
     return location == "likeliest" or not design(saved.config.model).hard
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[^\w-]", "-", name)[:40]

@@ -131,7 +131,10 @@ def _networks() -> "tuple[TextDetector, TextRecognizer]":
 
         def settings(network: str, **others: object) -> DictConfig:
             graph = Path(str(files("rapidocr")), "models", f"PP-OCRv6_{network}_small.onnx")
-            others |= {"engine_type": EngineType.ONNXRUNTIME, "session": open_graph(graph)}
+            others |= {
+                "engine_type": EngineType.ONNXRUNTIME,
+                "session": open_graph(graph, threads()),
+            }
             return DictConfig(others, flags={"allow_objects": True})
 
         finding = settings("det", limit_type="max", limit_side_len=SEARCHED)

@@ -7,6 +7,7 @@ the file then held.
 import hashlib
 import json
 import os
+import re
 import zlib
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -35,11 +36,8 @@ class Graphs:
 
     def __getitem__(self, graph: str) -> "Session":
         if graph not in self.sessions:
-            self.open(graph)
+            self.sessions[graph] = Session(self.ready() / f"{graph}.onnx", threads())
         return self.sessions[graph]
-
-    def open(self, graph: str, brief: bool = False) -> None:
-        self.sessions[graph] = Session(self.ready() / f"{graph}.onnx", brief)
 
     def ready(self) -> Path:
         """A second process waits for the first, and then has nothing left to build."""
@@ -81,8 +79,8 @@ class Graphs:
 
 
 class Session:
-    def __init__(self, path: Path, brief: bool = False) -> None:
-        self.inner = open_graph(path, brief)
+    def __init__(self, path: Path, thread_count: int, brief: bool = False) -> None:
+        self.inner = open_graph(path, thread_count, brief)
         self.places = {entry.name: place_of(entry.name) for entry in self.inner.get_inputs()}
 
     def __call__(self, *inputs: Any) -> list[np.ndarray]:
@@ -90,13 +88,13 @@ class Session:
         return self.inner.run(None, feed)
 
 
-def open_graph(path: Path, brief: bool = False) -> Any:
+def open_graph(path: Path, thread_count: int, brief: bool = False) -> Any:
     """For `brief` use, weights are not first rearranged to suit the processor."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3  # errors alone
-    options.intra_op_num_threads = threads()
+    options.intra_op_num_threads = thread_count
     # Between calls its threads would spin on the cores that other graphs and photos need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.disable_prepacking", str(int(brief)))
@@ -119,6 +117,11 @@ def built_files(folder: Path) -> set[str]:
         return {MANIFEST, *manifest["files"]} if manifest["builder"] else set()
     except _UNREADABLE:
         return set()
+
+
+def plain(name: str) -> str:
+    """Fit for a folder's name."""
+    return re.sub(r"[^\w-]", "-", name)[:40]
 
 
 def short_hash(value: object) -> str:

@@ -83,6 +83,7 @@ def singular(word: str) -> str:
     return one if one and word in plurals(one) else word
 
 
+@cache
 def plural(name: str) -> str:
     """By the regular rules alone."""
     if name.endswith(("fish", "deer", "sheep", "moose", "bison")) or re.search("[^suai]s$", name):
