@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, groupby
+from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -268,8 +268,7 @@ class Captioner(Trained):
         def ground(said: Said) -> Grounding:
             parts = items(said.text)
             found = model.ground_one(recall(), parts, [said.hypothesis.maps] * len(parts))
-            maps, *fields = zip(*found, strict=True)
-            grounding = Grounding(np.concatenate(maps), *([*chain(*field)] for field in fields))
+            grounding = Grounding.joined(found)
             return grounding.within(region) if region else grounding
 
         def things(text: Tokenized) -> list[str] | None:

@@ -4,8 +4,8 @@
 p(s_t = i | y_t, y_<t, a) ∝ α_ti p(y_t | s_t = i, y_<t, a), which can. T is a caption's tokens.
 """
 
-from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,12 @@ class Grounding(NamedTuple):
     maps: np.ndarray  # (words, rows, columns), each of which sums to 1
     boxes: list[Box | None]
     absent: list[bool]
+
+    @classmethod
+    def joined(cls, parts: Iterable["Grounding"]) -> "Grounding":
+        """Of a caption, from those of its runs of words."""
+        maps, boxes, absent = zip(*parts, strict=True)
+        return cls(np.concatenate(maps), [*chain(*boxes)], [*chain(*absent)])
 
     def blanked(self, words: Sequence[bool]) -> "Grounding":
         """With those words in no one place: they have even maps and no boxes."""

@@ -185,5 +185,4 @@ def _extended(
 
 
 def _joined(ground: Callable[[], Grounding], added: Grounding) -> Grounding:
-    maps, boxes, absent = ground()
-    return Grounding(np.concatenate([maps, added.maps]), boxes + added.boxes, absent + added.absent)
+    return Grounding.joined([ground(), added])
