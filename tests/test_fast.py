@@ -12,7 +12,7 @@ from captioner.encoders.table import make_encoder
 from captioner.encoders.towers import Layout, VisionTower
 from captioner.files import cache_root
 from captioner.formats.checkpoint import Checkpoint
-from captioner.inference import int8_encoder as int8
+from captioner.inference.engine_encoder import EngineEncoder
 from captioner.inference.loading import pace
 from captioner.onnx import graphs, int8_siglip
 from captioner.photos.loading import load_pixels
@@ -23,7 +23,7 @@ def test_int8_features_are_near_the_float_ones_and_the_graph_is_built_once(name,
     encoder = make_encoder(EncoderConfig(name))
     pixels = torch.stack([torch.tensor(load_pixels(path, 224)) for path in SAMPLES.iterdir()])
     found, expected = (
-        int8.Int8Encoder(encoder)(pixels).values.float(),
+        EngineEncoder(encoder, "int8")(pixels).values.float(),
         encoder(pixels).values.float(),
     )
     assert cosine_similarity(found, expected, dim=2).mean() > 0.93
@@ -32,7 +32,7 @@ def test_int8_features_are_near_the_float_ones_and_the_graph_is_built_once(name,
     assert 0.9 < found.norm() / expected.norm() < 1.1
 
     monkeypatch.delattr(graphs, "int8_graph")
-    again = int8.Int8Encoder(encoder)
+    again = EngineEncoder(encoder, "int8")
     assert torch.equal(again(pixels).values.float(), found)
     assert again.cache_identity() == again.identity() != encoder.cache_identity()
 

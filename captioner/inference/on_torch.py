@@ -11,8 +11,8 @@ from captioner.encoders.base import Encoder
 from captioner.encoders.features import Features
 from captioner.encoders.table import Pace
 from captioner.formats.checkpoint import Checkpoint
+from captioner.inference.engine_encoder import EngineEncoder
 from captioner.inference.grounding import Grounding
-from captioner.inference.int8_encoder import Int8Encoder
 from captioner.inference.model import Model
 from captioner.inference.torch_stepper import TorchStepper
 from captioner.model.assembly import load_decoder
@@ -89,8 +89,8 @@ class TorchModel(Model):
         return groundings
 
 
-def placed(encoder: Encoder, device: torch.device, pace: Pace) -> Encoder | Int8Encoder:
+def placed(encoder: Encoder, device: torch.device, pace: Pace) -> Encoder | EngineEncoder:
     """A CPU's bfloat16 is not used, as its rounding changes with the number of photos."""
     if pace != "exact":
-        return Int8Encoder(encoder, pace)
+        return EngineEncoder(encoder, pace)
     return encoder.in_float32() if device.type == "cpu" else encoder.to(device)

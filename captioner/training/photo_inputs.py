@@ -13,13 +13,16 @@ from captioner.datasets.feature_cache import Backlog, FeatureCache, views_of
 from captioner.datasets.fetching import in_any_order
 from captioner.datasets.inputs import CachedFeatures, InputSet, Pixels
 from captioner.encoders.base import Encoder
+from captioner.encoders.convnets import ConvNet
 from captioner.encoders.loading import load_encoder
 from captioner.encoders.table import make_encoder
 from captioner.evaluation.photo_set import PhotoSet
-from captioner.inference.int8_encoder import Int8Encoder
+from captioner.inference.engine_encoder import EngineEncoder
 from captioner.training.corpus import Setup
 
 Splits = tuple[CachedFeatures | Pixels, PhotoSet]  # for training, and for validation
+
+MANY = 1000  # photos, which repay the seconds that it takes to build an engine
 
 
 class PhotoInputs:
@@ -29,7 +32,7 @@ class PhotoInputs:
         self.pixels = partial(Pixels, size=config.encoder.size, resize=config.encoder.resize)
         self.encoder, self.cache = _encoder(setup).to(setup.device), None
         if config.cached:
-            encode = Int8Encoder(self.encoder) if config.data.fast else self.encoder
+            encode = _quickest(self.encoder, setup, len(train) + len(val))
             self.cache = FeatureCache(encode, encode.cache_identity())
 
     def begin(self) -> Backlog | None:
@@ -64,6 +67,15 @@ def _encoder(setup: Setup) -> Encoder:
     )
     encoder.config = replace(encoder.config, resize=config.encoder.resize)
     return encoder.thawed(config.train.frozen_stages) if config.train.encoder_lr else encoder
+
+
+def _quickest(encoder: Encoder, setup: Setup, photos: int) -> Encoder | EngineEncoder:
+    """On a CPU, the engine runs a convolutional network about a third faster than torch does."""
+    if setup.config.data.fast:
+        return EngineEncoder(encoder, "int8")
+    if setup.device.type == "cpu" and isinstance(encoder, ConvNet) and photos >= MANY:
+        return EngineEncoder(encoder, "exact")
+    return encoder
 
 
 @torch.no_grad()
