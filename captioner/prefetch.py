@@ -17,9 +17,11 @@ R = TypeVar("R")
 THREADS = min(4, os.cpu_count() or 1)  # each may hold a whole decoded photo
 
 
-def ahead(load: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]:
+def ahead(
+    load: Callable[[T], R], items: Iterable[T], depth: int, threads: int = THREADS
+) -> Iterator[R]:
     """`map`, in threads, holding at most `depth` results that have not been asked for."""
-    pool = ThreadPoolExecutor(THREADS)
+    pool = ThreadPoolExecutor(threads)
     waiting: deque[Future[R]] = deque()
     try:
         for item in items:
@@ -32,11 +34,17 @@ def ahead(load: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]
         pool.shutdown(cancel_futures=True)
 
 
-def streamed(
-    items: Iterable[T], load: Callable[[T], L], work: Callable[[list[L]], Iterable[R]], size: int
+def loaded_ahead(
+    load: Callable[[T], L], items: Iterable[T], depth: int
+) -> Iterator[L | CaptionerError]:
+    """A failure gives its error in place."""
+    return ahead(partial(attempt, load), items, depth)
+
+
+def in_batches(
+    work: Callable[[list[L]], Iterable[R]], loaded: Iterator[L | CaptionerError], size: int
 ) -> Iterator[R | CaptionerError]:
-    """Load the items ahead, and work on them in batches. A failure gives its error in place."""
-    loaded = ahead(partial(attempt, load), items, size)
+    """Each item's result, or the error that stood in its place."""
     while batch := list(islice(loaded, size)):
         good = [outcome for outcome in batch if not isinstance(outcome, CaptionerError)]
         results = iter(work(good) if good else [])

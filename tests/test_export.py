@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import islice
+from threading import Semaphore
 
 import numpy as np
 import onnxruntime
@@ -203,6 +205,30 @@ def test_a_damaged_or_outdated_engine_is_rebuilt_in_silence(cli, toy_run, engine
     for path in engines.glob("*/*"):  # as a copied cache is
         path.touch()
     assert cli(*call) == first
+
+
+def test_an_engine_encodes_the_next_photos_while_it_searches(toy_run, monkeypatch):
+    engine = OnnxModel.cached(Checkpoint.load(toy_run), "exact")
+    model, taken = Captioner(engine), []
+    photos = [b"bad" if i % 5 == 0 else square_photo(COLOURS[i % 4], i % 3) for i in range(100)]
+    expected = [CaptionerError if p == b"bad" else model.caption(p).text for p in photos[:60]]
+
+    encode, write, encoded = engine.encoder.on_one_thread(), engine.write, Semaphore(0)
+
+    def counted(*photo):
+        encoded.release()
+        return encode(*photo)
+
+    def once_more_are_begun(features, *options):
+        assert all(encoded.acquire(timeout=30) for _ in range(len(features) + 1))
+        engine.write = write
+        return write(features, *options)
+
+    monkeypatch.setattr(engine.encoder, "on_one_thread", lambda: counted)
+    engine.write = once_more_are_begun
+    results = model.caption_many(taken.append(photo) or photo for photo in photos)
+    found = [getattr(result, "text", type(result)) for result in islice(results, 60)]
+    assert (found, len(taken) < 100) == (expected, True)
 
 
 def test_two_processes_that_build_one_engine_both_succeed(toy_run, engines):

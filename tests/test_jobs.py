@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from conftest import ROOT, make, square_photo
 from safetensors.torch import load_file
 
 from captioner.cli import main
+from captioner.training.run import Run
 
 
 def start(*args):
@@ -23,13 +25,18 @@ def start(*args):
     return subprocess.Popen(call, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
+def main_without_curves(call):
+    with mock.patch.object(Run, "draw"):
+        main(call)
+
+
 def kill_once_it_writes(call, file, delay):
     def version():
         return file.stat().st_mtime_ns if file.exists() else None
 
     forks = multiprocessing.get_context("forkserver")  # which spares each process its imports
-    forks.set_forkserver_preload(["torchvision", "captioner.training.trainer", "pytest"])
-    before, process = version(), forks.Process(target=main, args=[[*map(str, call)]])
+    forks.set_forkserver_preload(["torchvision", "captioner.training.train", "pytest"])
+    before, process = version(), forks.Process(target=main_without_curves, args=[[*map(str, call)]])
     process.start()
     while version() == before and process.is_alive():
         time.sleep(0.002)

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from conftest import COLOURS, square_photo
@@ -178,3 +179,21 @@ def test_init_from_keeps_what_the_model_knows_and_adds_words(cli, toy_run, toy_d
 
     status, _, (error,) = cli(*call, tmp_path / "wider", "--set", "model.state_size=64")
     assert (status, "model.state_size = 32" in error) == (2, True)
+
+
+@pytest.mark.parametrize(("grid", "engines"), [(0, 1), (3, 0)])
+def test_the_engine_gives_many_photos_torchs_features_if_it_can_be_built(
+    cli, toy_call, tmp_path, monkeypatch, grid, engines
+):
+    def features(many):
+        monkeypatch.setattr("captioner.training.photo_inputs.MANY", many)
+        monkeypatch.setenv("CAPTIONER_CACHE", str(cache := tmp_path / str(many)))
+        call = [*toy_call, "--set", f"encoder.grid={grid}", "--limit", 8, "--epochs", 1]
+        assert cli(*call, "--out", cache / "run")[0] == 0
+        (rows,) = cache.glob("features/*/rows")
+        built = len([*cache.glob("engines/*/manifest.json")])
+        return np.fromfile(rows, np.float16), rows.parent.name, built
+
+    (expected, name, none), (found, same_name, built) = features(1000), features(8)
+    np.testing.assert_allclose(found, expected, rtol=2**-10, atol=1e-4)
+    assert (same_name, none, built) == (name, 0, engines)

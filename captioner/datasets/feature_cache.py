@@ -37,7 +37,7 @@ from captioner.errors import CaptionerError, cause
 from captioner.files import cache_root
 from captioner.photos.loading import load_pixels
 from captioner.photos.orientation import recorded_orientation
-from captioner.prefetch import ahead, attempt
+from captioner.prefetch import loaded_ahead
 
 log = logging.getLogger(__name__)
 
@@ -199,7 +199,7 @@ class FeatureCache:
         self, views: Mapping[bytes, View]
     ) -> Generator[tuple[bytes, np.ndarray], None, None]:
         photos = zip(views.values(), fetch(view.photo for view in views.values()), strict=True)
-        loaded = ahead(partial(attempt, self._pixels), photos, COMMIT_EVERY)
+        loaded = loaded_ahead(self._pixels, photos, COMMIT_EVERY)
         bar = tracked(loaded, "encoding", len(views), unit="photo")
         for key, pixels in zip(views, bar, strict=True):
             if isinstance(pixels, CaptionerError):

@@ -158,10 +158,12 @@ class Encoder(nn.Module):
         return self.on_grid(*self.maps(self.normalise(pixels), *kept))
 
     def forward(self, pixels: Tensor, *kept: Tensor) -> Features:
-        """In half precision, which the cache holds, so a fresh photo and a cached one are alike."""
-        if self.training:
-            return self.exact(pixels, *kept)
-        features = self.exact(pixels, *kept).to(torch.half)
+        features = self.exact(pixels, *kept)
+        return features if self.training else self.rounded(features)
+
+    def rounded(self, features: Features) -> Features:
+        """To half precision, which the cache holds, so a fresh photo and a cached one are alike."""
+        features = features.to(torch.half)
         if not features.values.isfinite().all():
             name = self.config.weights or self.config.name
             raise CaptionerError(f"{name}: gives features that are not finite in half precision")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from captioner.formats.paths import DEFAULT
 from captioner.inference.grounding import Grounding
 from captioner.inference.loading import load_model
 from captioner.inference.model import Impression, Inputs, Model
+from captioner.inference.on_onnx import OnnxModel
 from captioner.inference.quoting import quoted
 from captioner.inference.recent import Later, Recent
 from captioner.inference.results import Caption
@@ -23,7 +24,7 @@ from captioner.inference.trained import Trained, is_one, ranked
 from captioner.inference.writing import SEARCHED, check_reader, load_page, read
 from captioner.photos.loading import Source, describe, load_photo, load_pixels, load_region
 from captioner.photos.regions import Box, as_region, cells_under, spread
-from captioner.prefetch import streamed
+from captioner.prefetch import ahead, in_batches, loaded_ahead
 from captioner.search.result import Said, by_word
 from captioner.search.steering import Steering
 from captioner.words.template import Template
@@ -45,6 +46,10 @@ class _Photo(NamedTuple):
     pixels: np.ndarray
     kept: np.ndarray | None = None  # the patches of a region that is masked, and not cut out
     page: Image.Image | None = None  # a larger copy, if its writing is to be read
+    features: np.ndarray | None = None  # if it has been encoded ahead of its batch
+
+
+_Loaded = _Photo | CaptionerError
 
 
 class Captioner(Trained):
@@ -153,9 +158,10 @@ class Captioner(Trained):
         self._model.style(style)  # a wrong one is refused at once
         work = partial(self._describe, search=search, top=top, steering=steering)
         frame = Template.of(template)
+        photos = loaded_ahead(self._loader(region, read_text), images, PHOTOS_AT_ONCE)
         return (
             result if isinstance(result, CaptionerError) else result.templated(frame)
-            for result in streamed(images, self._loader(region, read_text), work, PHOTOS_AT_ONCE)
+            for result in in_batches(work, self._encoded_ahead(photos), PHOTOS_AT_ONCE)
         )
 
     def explain(
@@ -221,8 +227,25 @@ class Captioner(Trained):
         pixels, masked = load_region(image, encoder.size, region, side > 0, encoder.resize)
         return _Photo(image, region, pixels, cells_under(region, side) if masked else None)
 
+    def _encoded_ahead(self, photos: Iterator[_Loaded]) -> Iterator[_Loaded]:
+        """A search leaves cores idle, on which an engine encodes the photos that come next."""
+        first = [*islice(photos, 2)]
+        if len(first) < 2 or not isinstance(self._model, OnnxModel):
+            yield from chain(first, photos)
+            return
+        encode, threads = self._model.encoder.on_one_thread(), self._model.encoder.threads
+
+        def encoded(photo: _Loaded) -> _Loaded:
+            if isinstance(photo, CaptionerError):
+                return photo
+            return photo._replace(features=encode(photo.pixels, photo.kept))
+
+        yield from ahead(encoded, chain(first, photos), PHOTOS_AT_ONCE, threads)
+
     def _encode(self, photos: Sequence[_Photo]) -> Inputs:
         """Of photos that are all masked alike, or not at all."""
+        if encoded := [photo.features for photo in photos if photo.features is not None]:
+            return np.concatenate(encoded)
         kept = [] if photos[0].kept is None else [photos[0].kept]
         return self._model.encode(np.stack([photo.pixels for photo in photos]), *kept)
 

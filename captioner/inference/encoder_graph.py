@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ class EncoderGraph:
 
     def __init__(self, graphs: Graphs, brief: bool = False) -> None:
         graphs.ready()
-        self._threads = threads() or os.cpu_count() or 1
+        self.threads = threads() or os.cpu_count() or 1
         self._session = cache(lambda count: Session(graphs.ready() / "encoder.onnx", count, brief))
 
     @classmethod
@@ -40,9 +40,17 @@ class EncoderGraph:
 
     def __call__(self, pixels: np.ndarray, kept: np.ndarray | None = None) -> np.ndarray:
         """Only SigLIP's graph reads `kept`."""
-        kept = np.arange((pixels.shape[1] // SIGLIP_PATCH) ** 2) if kept is None else kept
         if len(pixels) == 1:
-            return self._session(threads())(pixels, kept)[0]
-        session = self._session(1)
-        with ThreadPoolExecutor(self._threads) as pool:
-            return np.concatenate([*pool.map(lambda photo: session(photo[None], kept)[0], pixels)])
+            return _encoded(self._session(threads()), pixels[0], kept)
+        encode = partial(self.on_one_thread(), kept=kept)
+        with ThreadPoolExecutor(self.threads) as pool:
+            return np.concatenate([*pool.map(encode, pixels)])
+
+    def on_one_thread(self) -> Callable[..., np.ndarray]:
+        """From a photo's pixels, and any patches to be `kept`, to its features: (1, L, C)."""
+        return partial(_encoded, self._session(1))
+
+
+def _encoded(session: Session, photo: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
+    kept = np.arange((len(photo) // SIGLIP_PATCH) ** 2) if kept is None else kept
+    return session(photo[None], kept)[0]

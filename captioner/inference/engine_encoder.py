@@ -35,7 +35,7 @@ class EngineEncoder:
 
     def __call__(self, pixels: Tensor, *kept: Tensor) -> Features:
         values = self.graph(*(tensor.numpy(force=True) for tensor in (pixels, *kept)))
-        return Features(torch.from_numpy(values).half(), self.encoder.grid)
+        return self.encoder.rounded(Features(torch.from_numpy(values), self.encoder.grid))
 
 
 def _int8_name(encoder: Encoder, pace: Pace) -> str:

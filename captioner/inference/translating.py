@@ -13,7 +13,7 @@ from captioner.errors import CaptionerError, UsageError
 from captioner.formats.checkpoint import Checkpoint
 from captioner.inference.results import Translation
 from captioner.inference.trained import Trained, ranked
-from captioner.prefetch import streamed
+from captioner.prefetch import in_batches, loaded_ahead
 from captioner.search.result import Said, by_word, total
 from captioner.words.language import Language
 from captioner.words.tokenizers import Tokenized
@@ -63,7 +63,9 @@ class Translator(Trained):
             raise UsageError("translate_many takes a list of sentences, not one")
         search = self._search(top, beam_size, length_penalty=length_penalty)
         work = partial(translations, self._torch, search=search, top=top)
-        return streamed(texts, self._read, work, SENTENCES_AT_ONCE)
+        return in_batches(
+            work, loaded_ahead(self._read, texts, SENTENCES_AT_ONCE), SENTENCES_AT_ONCE
+        )
 
     def forward(self, sources: Sequence[str], texts: Sequence[str]) -> "Pass":
         """Lead the model through one translation of each source, and keep the gradients."""

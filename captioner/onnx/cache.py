@@ -35,8 +35,10 @@ class Graphs:
         self._checksum = cache(lambda path, stamp: _checksum(path))
 
     def __getitem__(self, graph: str) -> "Session":
+        """A graph of the decoder's, which shares the cores with the encoding of later photos."""
         if graph not in self.sessions:
-            self.sessions[graph] = Session(self.ready() / f"{graph}.onnx", threads())
+            path = self.ready() / f"{graph}.onnx"
+            self.sessions[graph] = Session(path, threads(), spins=False)
         return self.sessions[graph]
 
     def ready(self) -> Path:
@@ -79,8 +81,10 @@ class Graphs:
 
 
 class Session:
-    def __init__(self, path: Path, thread_count: int, brief: bool = False) -> None:
-        self.inner = open_graph(path, thread_count, brief)
+    def __init__(
+        self, path: Path, thread_count: int, brief: bool = False, spins: bool = True
+    ) -> None:
+        self.inner = open_graph(path, thread_count, brief, spins)
         self.places = {entry.name: place_of(entry.name) for entry in self.inner.get_inputs()}
 
     def __call__(self, *inputs: Any) -> list[np.ndarray]:
@@ -88,13 +92,17 @@ class Session:
         return self.inner.run(None, feed)
 
 
-def open_graph(path: Path, thread_count: int, brief: bool = False) -> Any:
-    """For `brief` use, weights are not first rearranged to suit the processor."""
+def open_graph(path: Path, thread_count: int, brief: bool = False, spins: bool = True) -> Any:
+    """For `brief` use, weights are not first rearranged to suit the processor.
+
+    A thread that `spins` between two operators starts the next sooner, but keeps its core busy.
+    """
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3  # errors alone
     options.intra_op_num_threads = thread_count
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))
     # Between calls its threads would spin on the cores that other graphs and photos need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.disable_prepacking", str(int(brief)))

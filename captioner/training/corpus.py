@@ -83,7 +83,7 @@ class Setup:
     config: Config
     hints: Hints = field(default_factory=Hints)
     parent: Checkpoint | None = None  # the model that training starts from
-    device: torch.device | str = "cpu"
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     world: World = ALONE
     encoder_weights: PathLike | None = None
     boxes: Sequence[Path] = ()

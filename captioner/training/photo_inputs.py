@@ -1,5 +1,6 @@
 """What a photo model is trained on: features from the cache, or else pixels."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -16,6 +17,7 @@ from captioner.encoders.base import Encoder
 from captioner.encoders.convnets import ConvNet
 from captioner.encoders.loading import load_encoder
 from captioner.encoders.table import make_encoder
+from captioner.errors import EngineError
 from captioner.evaluation.photo_set import PhotoSet
 from captioner.inference.engine_encoder import EngineEncoder
 from captioner.training.corpus import Setup
@@ -74,7 +76,8 @@ def _quickest(encoder: Encoder, setup: Setup, photos: int) -> Encoder | EngineEn
     if setup.config.data.fast:
         return EngineEncoder(encoder, "int8")
     if setup.device.type == "cpu" and isinstance(encoder, ConvNet) and photos >= MANY:
-        return EngineEncoder(encoder, "exact")
+        with suppress(EngineError):  # as for a grid that ONNX cannot average down to
+            return EngineEncoder(encoder, "exact")
     return encoder
 
 

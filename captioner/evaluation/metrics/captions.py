@@ -4,7 +4,7 @@ import logging
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -75,8 +75,7 @@ class CaptionScorer(Scorer):
             )
 
     def tally(self, texts: Sequence[str]) -> np.ndarray:
-        sentences = (Sentence.of(treebank_words(text)) for text in texts)
-        pairs = zip(sentences, self.references, strict=True)
+        pairs = self._paired(texts)
         return np.array([[*bleu_counts(*p), rouge_l(*p), self.cider(*p), 1] for p in pairs])
 
     def scores(self, totals: np.ndarray) -> dict[str, float]:
@@ -88,10 +87,13 @@ class CaptionScorer(Scorer):
 
     def unpenalised(self, texts: Sequence[str]) -> dict[str, float]:
         """BLEU with no brevity penalty, as Xu et al. report it, and the penalty, from 0 to 1."""
-        *counts, _, _, _ = self.tally(texts).sum(0).tolist()
-        penalty, plain = bleu(counts)
+        penalty, plain = bleu(np.sum([bleu_counts(*p) for p in self._paired(texts)], 0).tolist())
         scores = {f"bleu{n}_no_brevity": 100 * s for n, s in zip(ORDERS, plain, strict=True)}
         return scores | {"brevity_penalty": penalty}
+
+    def _paired(self, texts: Sequence[str]) -> Iterator[tuple[Sentence, list[Sentence]]]:
+        sentences = (Sentence.of(treebank_words(text)) for text in texts)
+        return zip(sentences, self.references, strict=True)
 
 
 class Cider:
