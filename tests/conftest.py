@@ -56,6 +56,13 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_flushing():
+    """It only waits for the disk. The tests of flushing put their own function in its place."""
+    with mock.patch("os.fsync", lambda file: None):
+        yield
+
+
 @pytest.fixture(scope="session")
 def datasets():
     """The folder of real datasets. Tests that need it skip where there is none."""
@@ -174,7 +181,8 @@ def toy_options(toy_data, toy_weights):
     """The arguments of a training run that takes a second or two."""
     settings = {"encoder.size": 32, "encoder.stage": 2, "train.precision": "float32"}
     settings |= {"model.dropout": 0.1, "model.channel_dropout": 0.05, "loss.consensus": 0}
-    settings |= {f"model.{layer}_size": 32 for layer in ("annotation", "embedding", "state")}
+    layers = "annotation", "embedding", "state", "attention"
+    settings |= {f"model.{layer}_size": 32 for layer in layers}
     options = {"data": toy_data, "encoder": "resnet18", "encoder_weights": toy_weights}
     return options | {"epochs": 4, "batch_size": 18, "lr": 0.02, "device": "cpu", "set": settings}
 

@@ -1,4 +1,7 @@
-"""A small file of captions to review, and ways to open it."""
+"""A small file of captions to review, and ways to open it.
+
+Test files import it before pytest loads it as a plugin, hence PYTEST_DONT_REWRITE.
+"""
 
 import csv
 import io

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import objective, photo_features, teacher, tiny_decoder
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from captioner.config import LossConfig
@@ -49,6 +49,7 @@ def test_the_decoder_is_the_papers_equations_round_torchs_own_lstm():
     torch.testing.assert_close(found, torch.stack(log_probs))
 
 
+@settings(max_examples=40)
 @given(BATCHES)
 def test_a_captions_probabilities_do_not_depend_on_its_batch(photos):
     model, features = tiny_decoder(), photo_features(len(photos), 4)

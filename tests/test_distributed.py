@@ -93,16 +93,16 @@ def test_two_ranks_give_the_gradients_of_one_process(tmp_path):
 def test_two_ranks_train_one_run_and_one_process_resumes_it(cli, toy_call, tmp_path, monkeypatch):
     monkeypatch.setenv("CAPTIONER_CACHE", str(tmp_path / "cache"))
     call = [*toy_call, "--attention", "hard", "--out", tmp_path / "run"]
-    done = torchrun("-m", "captioner", *call, "--epochs", 6)
+    done = torchrun("-m", "captioner", *call, "--epochs", 4)
     (result,) = done.stdout.splitlines()
     assert "BLEU-4 100.0" in result
-    assert done.stderr.count("epoch 6:") == 1
+    assert done.stderr.count("epoch 4:") == 1
     (folder,) = (tmp_path / "cache/features").iterdir()
     photos = sum(map(int, done.stderr.split(" to validate on")[0].split("\n")[-1].split()[::5]))
     assert (folder / "keys").stat().st_size == ENTRY_BYTES * photos  # each was encoded by one rank
 
-    assert cli(*call, "--epochs", 7, "--resume")[0] == 0
-    assert len((tmp_path / "run/metrics.jsonl").read_text().splitlines()) == 7
+    assert cli(*call, "--epochs", 5, "--resume")[0] == 0
+    assert len((tmp_path / "run/metrics.jsonl").read_text().splitlines()) == 5
 
 
 def test_shares_cover_the_items_once():

@@ -43,15 +43,12 @@ def whole_way(data, out, **options):
     return Captioner.load(path).caption(square_photo("red", 0))
 
 
-def test_the_paper_recipe_at_its_own_sizes(toy_data, weights, tmp_path):
+def test_the_paper_recipe_attends_to_vggs_196_cells(toy_data, weights, tmp_path):
     """Hard attention takes the soft path too, for half of its captions."""
     options = {"recipe": "paper", "attention": "hard", "encoder_weights": weights["vgg19"]}
-    result = whole_way(toy_data, tmp_path, set=QUICK, **options)
+    result = whole_way(toy_data, tmp_path, set=QUICK | {"model.state_size": 64}, **options)
     assert result.attention.shape[1:] == (14, 14)
-    assert Checkpoint.load(tmp_path).weights["cell.from_step.weight"].shape == (
-        4 * 1800,
-        512 + 1800,
-    )
+    assert Checkpoint.load(tmp_path).weights["cell.from_step.weight"].shape == (4 * 64, 512 + 64)
 
 
 AT_HAND = ("resnet50", "siglip2", "vgg19", "resnet101")

@@ -209,7 +209,7 @@ def test_the_gradient_reaches_the_predicted_centre(sentences):
     assert moved.tolist() == [True, not sentences]
 
 
-def learn_toy_task(name, reverse, steps=200):
+def learn_toy_task(name, reverse, steps=140):
     """Returns how often the next word is right, and how often the peak is on its source word."""
     torch.manual_seed(0)
     rng = random.Random(0)

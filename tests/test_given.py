@@ -52,7 +52,6 @@ def matched(file, folder="."):
 
 @pytest.fixture
 def here(tmp_path, monkeypatch):
-    monkeypatch.setattr("os.fsync", lambda file: None)
     monkeypatch.chdir(tmp_path)
     return make(tmp_path, {f"set/{name}": square_photo(*how) for name, how in PHOTOS.items()})
 

@@ -35,7 +35,9 @@ def kill_once_it_writes(call, file, delay):
         return file.stat().st_mtime_ns if file.exists() else None
 
     forks = multiprocessing.get_context("forkserver")  # which spares each process its imports
-    forks.set_forkserver_preload(["torchvision", "captioner.training.train", "pytest"])
+    forks.set_forkserver_preload(
+        ["torchvision", "captioner.training.train", "pytest", "hypothesis"]
+    )
     before, process = version(), forks.Process(target=main_without_curves, args=[[*map(str, call)]])
     process.start()
     while version() == before and process.is_alive():

@@ -152,7 +152,6 @@ def test_no_text_is_lost_hidden_or_moved(cli, toy_run, model, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("captioner.inference.captioning.Captioner", mock.Mock(return_value=model))
     monkeypatch.setattr("captioner.inference.loading.load_model", mock.Mock())
-    monkeypatch.setattr("os.fsync", lambda file: None)
     person = Person(seed, lambda *call: cli("caption", *call, "--checkpoint", toy_run))
     acts = [person.run, person.give_text, person.edit_sidecar, person.edit_txt, person.edit_row]
     acts += [person.change_file, person.save_older_copy, *[person.resume] * 2, *[person.decide] * 3]

@@ -337,9 +337,8 @@ def test_any_two_photos_or_more_give_training_both_its_splits(tmp_path, count):
     names = [f"{i}.png" for i in range(count)]
     made = dict.fromkeys(names, "") | {"c.csv": as_csv([SHEET[0], *([n, "a"] for n in names)])}
     review = opened(make(tmp_path, made) / "c.csv")
-    with mock.patch("os.fsync"):
-        for index in range(count):
-            review.decide(index, Decision(caption="a"))
+    for index in range(count):
+        review.decide(index, Decision(caption="a"))
     assert summary(tmp_path.resolve(), "c.reviewed.csv").keys() >= {"train", "val"}
     assert len(kept(tmp_path / "c.csv")) == count
 
