@@ -18,8 +18,9 @@ demo: .venv/installed
 	$(BIN)/captioner caption data/samples --overlay out
 
 # In the order of their names, the files that have a few long tests do not come last.
+# A fault of the machine, such as a full disk, fails hundreds, so the run stops and reports early.
 test: .venv/installed-extras
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --maxfail 20
 
 lint: .venv/installed-extras
 	$(BIN)/ruff check .
