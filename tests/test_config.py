@@ -1,10 +1,13 @@
 import pytest
+import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from captioner.config import Config
 from captioner.errors import UsageError
 from captioner.formats.recipe import as_recipe, load_recipe
+from captioner.model.annotators import PhotoAnnotator
+from captioner.model.steps import make_decoder
 
 
 def test_text_takes_the_settings_type():
@@ -49,6 +52,13 @@ def test_the_named_recipes():
     assert load_recipe("default") == Config()
     paper = load_recipe("paper")
     assert (paper.encoder.name, paper.loss.estimator) == ("vgg19", "reinforce")
+
+
+def test_the_papers_lstm_is_1800_wide_and_reads_vggs_512_channels():
+    config = load_recipe("paper").model
+    with torch.device("meta"):
+        cell = make_decoder(config, PhotoAnnotator(config, 512), 10).cell
+    assert cell.from_step.weight.shape == (4 * 1800, 512 + 1800)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,8 @@ def test_a_forecast_comes_true_and_changes_nothing(cli, toy_call, tmp_path, monk
 
         monkeypatch.setattr(owner, name, slow)
 
-    charge(Encoder, "forward", len)
+    warming = iter([0, 9])  # the first call only finds the features' shape
+    charge(Encoder, "forward", lambda pixels: len(pixels) + next(warming, 0))
     charge(Trainer, "step", lambda batch, _: len(batch.captions.targets) / 10)
     charge(Trainer, "predict", lambda _, items: len(items))
     tell, before = forecast.Forecast.tell, {}
@@ -51,7 +52,7 @@ def test_a_forecast_comes_true_and_changes_nothing(cli, toy_call, tmp_path, monk
     monkeypatch.setattr(forecast.Forecast, "tell", told)
     disk, (whole, encoding, epoch) = figures(cli(*call, tmp_path / "told")[2])
     after = {name: spent[name] - before[name] for name in spent}
-    assert (before["forward"], encoding) == (1 + 4, after["forward"])
+    assert (before["forward"], encoding) == (1 + 9 + 2 * 4, after["forward"])
     assert epoch == pytest.approx((after["step"] + after["predict"]) / 2, rel=0.03)
     assert whole == pytest.approx(sum(after.values()), rel=0.2)  # it is given in minutes
     state = tmp_path / "told/state.safetensors"

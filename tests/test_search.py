@@ -82,7 +82,7 @@ def test_a_narrow_beam_equals_a_plain_list_of_beams(seed, width, attention, n):
 
 
 @settings(max_examples=25)
-@given(st.integers(0, 10**6), st.integers(1, 3), st.sampled_from(ATTENTIONS))
+@given(st.integers(0, 10**6), st.integers(1, 5), st.sampled_from(ATTENTIONS))
 def test_each_word_keeps_the_probability_and_map_that_training_gives_it(seed, width, attention):
     decoder, features = tiny_decoder(attention, words=9, seed=seed), photo_features(3, 4)
     for item, found in enumerate(search(decoder, features, beam_size=width)):

@@ -197,3 +197,7 @@ def test_the_engine_gives_many_photos_torchs_features_if_it_can_be_built(
     (expected, name, none), (found, same_name, built) = features(1000), features(8)
     np.testing.assert_allclose(found, expected, rtol=2**-10, atol=1e-4)
     assert (same_name, none, built) == (name, 0, engines)
+
+    shutil.rmtree(tmp_path / "8/run")
+    shutil.rmtree(tmp_path / "8/engines")
+    assert features(8)[2] == 0  # nothing is left to encode

@@ -95,14 +95,23 @@ class FeatureCache:
         """Other photos' features, which are as costly to train on. Call `begin` first."""
         return self._mapped(photos, np.resize([*self._sound.values()], (len(photos), 1)))
 
+    def lacks(self, views: Iterable[View]) -> int:
+        """How many of them are yet to be encoded."""
+        keys = self._by_key(views).keys()
+        with self._naming_folder():
+            return len(keys - self._index(keys).keys())
+
     def begin(self, views: Iterable[View]) -> Backlog | None:
-        """Encode for a few seconds. What is then left will go at the pace of the last batch."""
+        """Encode for a few seconds. What is then left will go at the pace of the last batch.
+
+        That is never the first, which also waits for the encoder to warm up and for its photos.
+        """
         by_key = self._by_key(views)
         with self._encoding(by_key, [*by_key], _lock_name(0, 1)) as commits:
             began = before = time.perf_counter()
-            for count in commits:
+            for earlier, count in enumerate(commits):
                 now, left = time.perf_counter(), len(by_key.keys() - self._sound.keys())
-                if left and now - began > TRIAL_SECONDS:
+                if left and earlier and now - began > TRIAL_SECONDS:
                     seconds = left * (now - before) / count
                     return Backlog(left, seconds, left * self.row_bytes, self.folder)
                 before = time.perf_counter()
@@ -193,7 +202,7 @@ class FeatureCache:
                 "are free; set CAPTIONER_CACHE to a folder on a larger disk"
             )
         size = tqdm.format_sizeof(needed, "B")
-        log.info("encoding %d photos: %s in %s", missing, size, self.folder)
+        log.info("encoding %s photos: %s in %s", f"{missing:,}", size, self.folder)
 
     def _readable(
         self, views: Mapping[bytes, View]

@@ -16,7 +16,6 @@ from captioner.formats.paths import DEFAULT
 from captioner.inference.grounding import Grounding
 from captioner.inference.loading import load_model
 from captioner.inference.model import Impression, Inputs, Model
-from captioner.inference.on_onnx import OnnxModel
 from captioner.inference.quoting import quoted
 from captioner.inference.recent import Later, Recent
 from captioner.inference.results import Caption
@@ -228,12 +227,12 @@ class Captioner(Trained):
         return _Photo(image, region, pixels, cells_under(region, side) if masked else None)
 
     def _encoded_ahead(self, photos: Iterator[_Loaded]) -> Iterator[_Loaded]:
-        """A search leaves cores idle, on which an engine encodes the photos that come next."""
+        """A lone photo is left as it is, so that all the threads can encode it."""
         first = [*islice(photos, 2)]
-        if len(first) < 2 or not isinstance(self._model, OnnxModel):
+        if len(first) < 2 or not (lookahead := self._model.lookahead()):
             yield from chain(first, photos)
             return
-        encode, threads = self._model.encoder.on_one_thread(), self._model.encoder.threads
+        encode, threads = lookahead
 
         def encoded(photo: _Loaded) -> _Loaded:
             if isinstance(photo, CaptionerError):

@@ -1,7 +1,7 @@
 """All that a model does with its inputs, whether torch or ONNX Runtime does the arithmetic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import compress, pairwise
@@ -41,6 +41,13 @@ class Impression(NamedTuple):
     shares: dict[str, float]  # of its likely tags
 
 
+class Lookahead(NamedTuple):
+    """How later photos are encoded on the cores that a search leaves idle."""
+
+    encode: Callable[[np.ndarray, np.ndarray | None], np.ndarray]  # one photo, on one thread
+    threads: int
+
+
 class Model(ABC):
     """A back end gives the three abstract methods. All the rest is the same for both."""
 
@@ -60,6 +67,10 @@ class Model(ABC):
     @abstractmethod
     def run(self, part: str, inputs: Inputs, *arrays: np.ndarray) -> list[np.ndarray]:
         """One of the functions in model/operations.py."""
+
+    def lookahead(self) -> Lookahead | None:
+        """None if the back end cannot encode a photo on one thread alone."""
+        return None
 
     def style(self, name: str | None) -> int:
         """Its place among the model's styles."""

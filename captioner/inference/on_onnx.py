@@ -14,7 +14,7 @@ from captioner.formats import exported
 from captioner.formats.checkpoint import Checkpoint
 from captioner.formats.paths import file_digest
 from captioner.inference.encoder_graph import EncoderGraph
-from captioner.inference.model import Model
+from captioner.inference.model import Lookahead, Model
 from captioner.model.family import design
 from captioner.model.signatures import Started, Step, Stepped
 from captioner.onnx.cache import Graphs, plain, short_hash
@@ -57,6 +57,9 @@ class OnnxModel(Model):
 
     def encode(self, pixels: np.ndarray, *kept: np.ndarray) -> np.ndarray:
         return self.encoder(pixels, *kept)
+
+    def lookahead(self) -> Lookahead:
+        return Lookahead(self.encoder.on_one_thread(), self.encoder.threads)
 
     def stepper(self, inputs: np.ndarray, location: str, prompt: Prompt) -> "OnnxStepper":
         if not can_locate(self.checkpoint, location):

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from captioner.datasets.dataset import Photo
-from captioner.datasets.feature_cache import Backlog, FeatureCache, views_of
+from captioner.datasets.feature_cache import Backlog, FeatureCache, View, views_of
 from captioner.datasets.fetching import in_any_order
 from captioner.datasets.inputs import CachedFeatures, InputSet, Pixels
 from captioner.encoders.base import Encoder
@@ -32,15 +32,13 @@ class PhotoInputs:
         config = setup.config
         self.train, self.val, self.data, self.world = train, val, config.data, setup.world
         self.pixels = partial(Pixels, size=config.encoder.size, resize=config.encoder.resize)
-        self.encoder, self.cache = _encoder(setup).to(setup.device), None
-        if config.cached:
-            encode = _quickest(self.encoder, setup, len(train) + len(val))
-            self.cache = FeatureCache(encode, encode.cache_identity())
+        self.encoder = _encoder(setup).to(setup.device)
+        self.views = [*views_of(train, config.data.mirror), *views_of(val, False)]
+        self.cache = _cache(self.encoder, setup, self.views) if config.cached else None
 
     def begin(self) -> Backlog | None:
         """Encode for a moment, and give what is then left, if anything is."""
-        views = [*views_of(self.train, self.data.mirror), *views_of(self.val, False)]
-        return self.cache.begin(views) if self.cache else None
+        return self.cache.begin(self.views) if self.cache else None
 
     def draft(self) -> Splits:
         """As large as `finish` will give them, but made of the features that exist so far."""
@@ -71,14 +69,16 @@ def _encoder(setup: Setup) -> Encoder:
     return encoder.thawed(config.train.frozen_stages) if config.train.encoder_lr else encoder
 
 
-def _quickest(encoder: Encoder, setup: Setup, photos: int) -> Encoder | EngineEncoder:
-    """On a CPU, the engine runs a convolutional network about a third faster than torch does."""
+def _cache(encoder: Encoder, setup: Setup, views: list[View]) -> FeatureCache:
+    """On a CPU, the engine gives a convolutional network's features about a third faster."""
     if setup.config.data.fast:
-        return EngineEncoder(encoder, "int8")
-    if setup.device.type == "cpu" and isinstance(encoder, ConvNet) and photos >= MANY:
+        rounded = EngineEncoder(encoder, "int8")
+        return FeatureCache(rounded, rounded.cache_identity())
+    cache = FeatureCache(encoder, encoder.cache_identity())
+    if setup.device.type == "cpu" and isinstance(encoder, ConvNet) and cache.lacks(views) >= MANY:
         with suppress(EngineError):  # as for a grid that ONNX cannot average down to
-            return EngineEncoder(encoder, "exact")
-    return encoder
+            cache.encode = EngineEncoder(encoder, "exact")
+    return cache
 
 
 @torch.no_grad()
