@@ -15,6 +15,7 @@ import numpy as np
 import pillow_jxl
 import pytest
 from conftest import SAMPLES, make
+from image_files import saved
 from PIL import Image, ImageCms, ImageOps
 
 from captioner.datasets.dataset import Hints
@@ -30,11 +31,6 @@ PHOTO = Image.open(SAMPLES / "cat.jpg").convert("RGB").resize((540, 360))
 SMALL = PHOTO.resize((96, 64))
 SQUARE = '<rect width="10" height="10" fill="blue"/>'
 needs_exiftool = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs ExifTool")
-
-
-def saved(image, kind, **options):
-    image.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
 
 
 def exif(tags):

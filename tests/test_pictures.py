@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from conftest import make
+from image_files import SMALL, saved, turned
 from PIL import Image, ImageCms, ImageDraw, PngImagePlugin
-from test_images import SMALL, saved, turned
 
 from captioner.photos.loading import load_photo
 from captioner.photos.orientation import TURNS
