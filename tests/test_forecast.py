@@ -62,7 +62,7 @@ def test_a_forecast_comes_true_and_changes_nothing(cli, toy_call, tmp_path, monk
     weights = load_file(shutil.copy(state, tmp_path))
     errors = cli(*call, tmp_path / "told", "--epochs", 3)[2]
     assert figures(errors)[1] == [pytest.approx(epoch, rel=0.03)] * 2
-    assert any(line.startswith("the rest of this run") for line in errors)
+    assert any(re.fullmatch("the rest of this run .* for a whole epoch", line) for line in errors)
 
     monkeypatch.setattr(forecast.Forecast, "tell", lambda *_: None)
     cli(*call, tmp_path / "untold")

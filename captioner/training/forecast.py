@@ -52,11 +52,12 @@ class Forecast:
         disk = self._checked_disk(trial, backlog)
         memory = f", {_size(peak)} of memory" if (peak := _peak_memory()) else ""
         first = f"{duration(encoding)} to encode {backlog.photos:,} photos, and " if backlog else ""
+        each = f"each of {'up to ' * bool(wanted.patience)}{round(epochs, 1):g} epochs"
         log.info(
-            "%s needs about %s of disk%s and %s: %s%s for each of %s epochs",
+            "%s needs about %s of disk%s and %s: %s%s for %s",
             "the rest of this run" if self.run.state.exists() else "this run",
             *(_size(disk), memory, duration(encoding + epochs * epoch), first, duration(epoch)),
-            f"{'up to ' * bool(wanted.patience)}{round(epochs, 1):g}",
+            each if epochs > 1 else "a whole epoch",
         )
 
     def _trial(self, corpus: Corpus) -> Trainer:
