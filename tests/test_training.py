@@ -201,3 +201,9 @@ def test_the_engine_gives_many_photos_torchs_features_if_it_can_be_built(
     shutil.rmtree(tmp_path / "8/run")
     shutil.rmtree(tmp_path / "8/engines")
     assert features(8)[2] == 0  # nothing is left to encode
+
+    shutil.rmtree(tmp_path / "8/run")
+    keys = tmp_path / "8/features" / name / "keys"
+    keys.write_bytes(keys.read_bytes()[:-1])  # as if it was killed at the last photo
+    resumed, _, built = features(8)
+    assert (resumed.tobytes(), built) == (found.tobytes(), engines)

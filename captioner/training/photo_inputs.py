@@ -75,7 +75,9 @@ def _cache(encoder: Encoder, setup: Setup, views: list[View]) -> FeatureCache:
         rounded = EngineEncoder(encoder, "int8")
         return FeatureCache(rounded, rounded.cache_identity())
     cache = FeatureCache(encoder, encoder.cache_identity())
-    if setup.device.type == "cpu" and isinstance(encoder, ConvNet) and cache.lacks(views) >= MANY:
+    # However few are left, a resumed run must round them as an unbroken one would.
+    repays = setup.device.type == "cpu" and isinstance(encoder, ConvNet) and len(views) >= MANY
+    if repays and not cache.has(views):
         with suppress(EngineError):  # as for a grid that ONNX cannot average down to
             cache.encode = EngineEncoder(encoder, "exact")
     return cache
