@@ -95,11 +95,6 @@ class FeatureCache:
         """Other photos' features, which are as costly to train on. Call `begin` first."""
         return self._mapped(photos, np.resize([*self._sound.values()], (len(photos), 1)))
 
-    def has(self, views: Iterable[View]) -> bool:
-        keys = self._by_key(views).keys()
-        with self._naming_folder():
-            return keys <= self._index(keys).keys()
-
     def begin(self, views: Iterable[View]) -> Backlog | None:
         """Encode for a few seconds. What is then left will go at the pace of the last batch.
 

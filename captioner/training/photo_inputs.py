@@ -1,8 +1,7 @@
 """What a photo model is trained on: features from the cache, or else pixels."""
 
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from captioner.datasets.dataset import Photo
-from captioner.datasets.feature_cache import Backlog, FeatureCache, View, views_of
+from captioner.datasets.feature_cache import Backlog, FeatureCache, views_of
 from captioner.datasets.fetching import in_any_order
 from captioner.datasets.inputs import CachedFeatures, InputSet, Pixels
 from captioner.encoders.base import Encoder
@@ -33,12 +32,12 @@ class PhotoInputs:
         self.train, self.val, self.data, self.world = train, val, config.data, setup.world
         self.pixels = partial(Pixels, size=config.encoder.size, resize=config.encoder.resize)
         self.encoder = _encoder(setup).to(setup.device)
-        self.views = [*views_of(train, config.data.mirror), *views_of(val, False)]
-        self.cache = _cache(self.encoder, setup, self.views) if config.cached else None
+        self.cache = _cache(self.encoder, setup, len(train) + len(val)) if config.cached else None
 
     def begin(self) -> Backlog | None:
         """Encode for a moment, and give what is then left, if anything is."""
-        return self.cache.begin(self.views) if self.cache else None
+        views = [*views_of(self.train, self.data.mirror), *views_of(self.val, False)]
+        return self.cache.begin(views) if self.cache else None
 
     def draft(self) -> Splits:
         """As large as `finish` will give them, but made of the features that exist so far."""
@@ -69,18 +68,23 @@ def _encoder(setup: Setup) -> Encoder:
     return encoder.thawed(config.train.frozen_stages) if config.train.encoder_lr else encoder
 
 
-def _cache(encoder: Encoder, setup: Setup, views: list[View]) -> FeatureCache:
+def _cache(encoder: Encoder, setup: Setup, photos: int) -> FeatureCache:
     """On a CPU, the engine gives a convolutional network's features about a third faster."""
     if setup.config.data.fast:
         rounded = EngineEncoder(encoder, "int8")
         return FeatureCache(rounded, rounded.cache_identity())
-    cache = FeatureCache(encoder, encoder.cache_identity())
-    # However few are left, a resumed run must round them as an unbroken one would.
-    repays = setup.device.type == "cpu" and isinstance(encoder, ConvNet) and len(views) >= MANY
-    if repays and not cache.has(views):
-        with suppress(EngineError):  # as for a grid that ONNX cannot average down to
-            cache.encode = EngineEncoder(encoder, "exact")
-    return cache
+
+    @cache  # so that it is built only once a photo has to be encoded
+    def engine() -> Encoder | EngineEncoder:
+        try:
+            return EngineEncoder(encoder, "exact")
+        except EngineError:  # as for a grid that ONNX cannot average down to
+            return encoder
+
+    features = FeatureCache(encoder, encoder.cache_identity())
+    if setup.device.type == "cpu" and isinstance(encoder, ConvNet) and photos >= MANY:
+        features.encode = lambda pixels: engine()(pixels)
+    return features
 
 
 @torch.no_grad()
