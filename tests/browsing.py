@@ -15,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
+import image_files
 import numpy as np
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -167,9 +168,7 @@ def saved(folder, html):
 
 
 def png(photo, **options):
-    file = io.BytesIO()
-    photo.save(file, "PNG", **options)
-    return file.getvalue()
+    return image_files.saved(photo, "PNG", **options)
 
 
 def cell_colours(picture, box=None):

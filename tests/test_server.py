@@ -1,7 +1,6 @@
 """The routes of `captioner serve`, over real connections."""
 
 import gc
-import io
 import json
 import socket
 import tempfile
@@ -14,6 +13,7 @@ from urllib.parse import urlencode
 
 import pytest
 from conftest import COLOURS, make, square_photo
+from image_files import saved
 from serving import HOSTS, PATIENCE, fetch, served, until
 
 from captioner import Caption, Captioner
@@ -22,9 +22,7 @@ from captioner.server import batching, schema, service, uploads
 
 
 def png(colour, corner=0):
-    file = io.BytesIO()
-    square_photo(colour, corner).save(file, "PNG")
-    return file.getvalue()
+    return saved(square_photo(colour, corner), "PNG")
 
 
 RED, BLUE = png("red"), png("blue")

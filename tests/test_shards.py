@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from conftest import COLOURS, make, square_photo
+from image_files import saved
 from test_features import IDENTITY, Brightness
 
 import captioner
@@ -27,8 +28,7 @@ from captioner.errors import CaptionerError, UsageError
 def png(i):
     photo = square_photo(COLOURS[i % 4], i // 4 % 4)
     photo.putpixel((0, 0), (i, i, i))
-    photo.save(content := io.BytesIO(), "png")
-    return content.getvalue()
+    return saved(photo, "PNG")
 
 
 PNGS = [png(i) for i in range(24)]
